@@ -1,0 +1,86 @@
+import { columnsOf, gpusOf, type Point, partOf, roleOf, type Value } from "./point.js";
+
+/** One value for each knob. Changing cell restarts the server. */
+export type Cell = Point;
+
+export function cellOf(point: Point): Cell {
+  return partOf(point, "knob");
+}
+
+/** Stating one of these at its neutral value is the same as leaving it out. */
+const NEUTRAL: Readonly<Record<string, Value>> = { tp: 1, pp: 1, dp: 1 };
+
+/** Equal for two points exactly when they share a cell. */
+export function cellKey(point: Point): string {
+  const knobs = Object.keys(point)
+    .filter((key) => key !== "gpus" && point[key] !== undefined && point[key] !== NEUTRAL[key])
+    .filter((key) => roleOf(key) === "knob")
+    .sort();
+  return JSON.stringify([gpusOf(point), ...knobs.map((key) => [key, String(point[key])])]);
+}
+
+/** Equal for two points of one scenario exactly when they are repeats of each other. */
+export function setupKey(point: Point): string {
+  const rate =
+    point.request_rate === "inf" && point.concurrency !== undefined ? undefined : point.request_rate;
+  return `${cellKey(point)}@${rate ?? ""}/${point.concurrency ?? ""}`;
+}
+
+/** The knobs that do not have one value in all of `points`. */
+export function varyingKnobs(points: readonly Point[]): string[] {
+  const stated = (point: Point, key: string) =>
+    key === "gpus" ? gpusOf(point) : (point[key] ?? NEUTRAL[key]);
+  return columnsOf(points).filter(
+    (key) => roleOf(key) === "knob" && new Set(points.map((point) => stated(point, key))).size > 1,
+  );
+}
+
+/** Short forms of knobs, as used in cell names and recognised in labels. */
+export const KNOB_ABBREVIATIONS: Readonly<Record<string, string>> = {
+  tp: "tp",
+  pp: "pp",
+  dp: "dp",
+  max_num_seqs: "mns",
+  max_num_batched_tokens: "mnbt",
+  max_model_len: "mml",
+  gpu_memory_utilization: "gmu",
+};
+
+const SELF_NAMING = new Set(["gpu", "engine", "engine_version", "precision", "variant", "kv_connector"]);
+
+function namePart(key: string, value: Value): string {
+  if (key === "enforce_eager") return value ? "eager" : "noeager";
+  if (key === "prefill_workers") return `${value}p`;
+  if (key === "decode_workers") return `${value}d`;
+  if (SELF_NAMING.has(key)) return String(value).replaceAll(/\s+/g, "-");
+  return Object.hasOwn(KNOB_ABBREVIATIONS, key) ? `${KNOB_ABBREVIATIONS[key]}${value}` : `${key}=${value}`;
+}
+
+/**
+ * Names cells like `tp2_mns64`: TP and max-num-seqs where stated, and every other knob that varies
+ * among `points`. Different cells get different names.
+ */
+export function cellNamer(points: readonly Point[]): (point: Point) => string {
+  const varying = new Set(varyingKnobs(points));
+  if (["tp", "pp", "dp", "prefill_workers", "decode_workers"].some((key) => varying.has(key))) {
+    varying.delete("gpus");
+  }
+  const names = new Map<string, string>();
+  const taken = new Set<string>();
+  const nameOf = (point: Point): string => {
+    const key = cellKey(point);
+    const known = names.get(key);
+    if (known !== undefined) return known;
+    const shown = columnsOf([point]).filter(
+      (knob) => varying.has(knob) || knob === "tp" || knob === "max_num_seqs",
+    );
+    const base = shown.map((knob) => namePart(knob, point[knob] ?? "")).join("_") || "default";
+    let name = base;
+    for (let copy = 2; taken.has(name); copy++) name = `${base}#${copy}`;
+    names.set(key, name);
+    taken.add(name);
+    return name;
+  };
+  for (const point of points) nameOf(point);
+  return nameOf;
+}

@@ -1,0 +1,178 @@
+/** Decides whether the repeats of one cell and load meet an SLO. */
+import { setupKey } from "./cell.js";
+import { groupBy, isDefined, minBy } from "./collections.js";
+import { decide } from "./confidence.js";
+import { counted, formatNumber } from "./format.js";
+import { type Measurement, poolTimings, summarise } from "./measurement.js";
+import { errorRateOf, numberAt, type Point, partOf } from "./point.js";
+import { type Reading, readTerm } from "./reading.js";
+import { isSaturated } from "./saturation.js";
+import { formatBound, formatMetric, headroomOf, holds, type Slo, type SloTerm } from "./slo.js";
+import { median } from "./stats.js";
+
+/** `likely`: passes on an estimate, or on too little evidence. `unknown`: the data lacks the metric. */
+export type Result = "pass" | "likely" | "unknown" | "fail";
+export type Evidence = "measured" | "interpolated" | "simulated" | "fitted";
+
+export interface Check {
+  readonly term: SloTerm;
+  readonly result: Result;
+  /** Absent where the data lacks the metric. With `isBound`, only a neighbouring percentile. */
+  readonly value?: number;
+  readonly isBound?: boolean;
+  readonly evidence: Evidence;
+  /** The share of the limit left unused; negative past it. */
+  readonly headroom?: number;
+}
+
+export interface Judgement {
+  /** Stands for all the repeats: their pooled requests, or the median of each result. */
+  readonly point: Point;
+  readonly repeats: readonly Measurement[];
+  readonly result: Result;
+  readonly evidence: Evidence;
+  readonly checks: readonly Check[];
+  /** The check with the least headroom. */
+  readonly binding?: Check;
+  readonly saturated: boolean;
+  /** Why the result is not `pass`, in plain words. */
+  readonly reasons: readonly string[];
+}
+
+const BEST_TO_WORST: readonly Result[] = ["pass", "likely", "unknown", "fail"];
+
+/** One judgement for each cell and load, in order of first appearance. All must be of one scenario. */
+export function judgeAll(measurements: readonly Measurement[], slo: Slo): Judgement[] {
+  const groups = groupBy(measurements, ({ point, basis }) => `${basis} ${setupKey(point)}`);
+  return [...groups.values()].map((repeats) => judge(repeats, slo));
+}
+
+export function judge(repeats: readonly Measurement[], slo: Slo): Judgement {
+  const together = combineRepeats(repeats);
+  const { point, timings, basis } = together;
+  const checks = slo.terms.map((term) => {
+    // Repeats may state different percentiles, so each is read by itself before the median is taken.
+    const readings = (timings ? [together] : repeats).map((repeat) => readTerm(repeat, term, slo));
+    return check(term, readings, basis === "simulated");
+  });
+  const findings: [Result, string][] = checks
+    .filter(({ result }) => result !== "pass")
+    .map((failing) => [failing.result, explain(failing, repeats.length > 1 && !timings)]);
+
+  const behind = repeats.filter((repeat) => isSaturated(repeat.point)).length;
+  const saturated = behind * 2 >= repeats.length;
+  if (errorRateOf(point) === 1 || point.output_tok_s === 0)
+    findings.unshift(["fail", "no request succeeded"]);
+  else if (saturated) {
+    const rate = formatNumber(point.request_throughput ?? 0);
+    findings.push(["fail", `saturated: it finished ${rate} of ${point.request_rate} requests/s`]);
+  } else if (behind > 0) findings.push(["likely", `${behind} of ${repeats.length} repeats were saturated`]);
+
+  if (!findings.some(([result]) => result === "fail")) {
+    if (basis === "simulated") findings.push(["likely", "it is simulated, not measured"]);
+    if (basis === "live") findings.push(...liveDoubts(together, repeats, slo));
+  }
+  findings.sort(([a], [b]) => BEST_TO_WORST.indexOf(b) - BEST_TO_WORST.indexOf(a));
+  const result = findings[0]?.[0] ?? "pass";
+  const estimated = checks.some(({ evidence }) => evidence === "interpolated");
+  return {
+    point,
+    repeats,
+    result,
+    evidence: basis === "simulated" ? "simulated" : estimated ? "interpolated" : "measured",
+    checks,
+    binding: minBy(
+      checks.filter(
+        ({ term, headroom }) => headroom !== undefined && (term.kind !== "error_rate" || headroom < 1),
+      ),
+      ({ headroom }) => headroom ?? 1,
+    ),
+    saturated,
+    reasons: findings.filter(([kind]) => result !== "fail" || kind === "fail").map(([, reason]) => reason),
+  };
+}
+
+/** The median of each result, with counts added up, and latencies from the pooled requests where all are known. */
+export function combineRepeats(repeats: readonly Measurement[]): Measurement {
+  const [first] = repeats;
+  if (first === undefined) throw new RangeError("nothing to judge");
+  if (repeats.length === 1) return first;
+  const results: Record<string, number> = {};
+  for (const key of new Set(repeats.flatMap(({ point }) => Object.keys(partOf(point, "result"))))) {
+    const values = repeats.map(({ point }) => numberAt(point, key)).filter(isDefined);
+    const isTotal = ["num_requests", "failed_requests", "duration_s"].includes(key);
+    if (values.length > 0) results[key] = isTotal ? values.reduce((a, b) => a + b) : median(values);
+  }
+  const known = repeats.map(({ timings }) => timings).filter(isDefined);
+  const timings = known.length === repeats.length ? poolTimings(known) : undefined;
+  const point = { ...first.point, ...results, ...(timings && summarise(timings)), repeats: repeats.length };
+  return { point, timings, basis: first.basis };
+}
+
+function check(term: SloTerm, readings: readonly Reading[], simulated: boolean): Check {
+  const results = readings.map((reading) => resultOf(term, reading));
+  const count = (...kinds: Result[]) => results.filter((result) => kinds.includes(result)).length;
+  const values = readings.map(({ value }) => value).filter(isDefined);
+  // With no value, the neighbouring percentile that settles the term is shown in its place.
+  const bounds = readings.flatMap(({ low, high }, i) => {
+    if (results[i] === "unknown" || term.kind === "error_rate") return [];
+    return [(results[i] === "fail") === term.operator.startsWith("<") ? low : high];
+  });
+  const shown = values.length > 0 ? values : bounds;
+  const value = shown.length > 0 ? median(shown) : undefined;
+
+  let result: Result = "likely";
+  if (count("fail") > count("pass", "likely") || (value !== undefined && !holds(term, value)))
+    result = "fail";
+  else if (count("unknown") === results.length) result = "unknown";
+  else if (count("fail", "likely") === 0) result = "pass";
+
+  const exact = readings.every((reading) => reading.value === undefined || reading.low === reading.high);
+  const isBound = values.length === 0 && value !== undefined;
+  const evidence = simulated ? "simulated" : exact && !isBound ? "measured" : "interpolated";
+  return {
+    term,
+    result,
+    value,
+    isBound,
+    evidence,
+    headroom: value === undefined ? value : headroomOf(term, value),
+  };
+}
+
+function resultOf(term: SloTerm, { value, low, high }: Reading): Result {
+  // Most tools state failures only when there are some.
+  if (term.kind === "error_rate" && value === undefined) return "pass";
+  if (holds(term, low) === holds(term, high)) return holds(term, low) ? "pass" : "fail";
+  if (value === undefined) return "unknown";
+  return holds(term, value) ? "likely" : "fail";
+}
+
+function explain({ term, result, value, isBound, evidence }: Check, summaries: boolean): string {
+  if (value === undefined) return `the data does not state ${term.name}`;
+  if (!Number.isFinite(value)) return `too many requests failed for ${formatBound(term)}`;
+  const side = term.operator.startsWith("<") === (result === "fail") ? "at least " : "at most ";
+  const amount = `${isBound ? side : evidence === "interpolated" ? "about " : ""}${formatMetric(term, value)}`;
+  if (result === "fail")
+    return `${term.name} is ${amount}, against a limit of ${formatMetric(term, term.limit)}`;
+  if (summaries && evidence !== "interpolated")
+    return `its repeats fall on both sides of ${formatBound(term)}`;
+  return `${term.name} is interpolated (${amount}), and the stated percentiles do not prove ${formatBound(term)}`;
+}
+
+function liveDoubts({ timings }: Measurement, repeats: readonly Measurement[], slo: Slo): [Result, string][] {
+  if (repeats.some((repeat) => repeat.timings && decide(repeat.timings, slo) === "fail")) {
+    return [["fail", "one of its repeats clearly missed the SLO"]];
+  }
+  const doubts: [Result, string][] = [];
+  if (!timings || decide(timings, slo) !== "pass") {
+    const requests = counted(timings?.ttftMs.length ?? 0, "request");
+    doubts.push(["likely", `${requests} are too few to prove the SLO at this margin`]);
+  }
+  const confirmation = repeats.findLast(({ confirms }) => confirms);
+  if (!confirmation) doubts.push(["likely", "it has not been confirmed by a repeat"]);
+  else if (judge([{ ...confirmation, basis: undefined }], slo).result !== "pass") {
+    doubts.push(["likely", "the repeat meant to confirm it missed the SLO"]);
+  }
+  return doubts;
+}

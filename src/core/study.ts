@@ -1,0 +1,141 @@
+/** The study: everything that a run is asked to do. Keys are spelt as in the YAML file. */
+import { z } from "zod";
+import { DURATION } from "./duration.js";
+import { OBJECTIVES } from "./objective.js";
+import { valueSchema } from "./point.js";
+
+const positive = z.number().positive();
+const count = z.int().positive();
+const text = z.string().min(1);
+const word = z.union([z.string(), z.number()]).transform(String);
+const words = z.array(word);
+const duration = z.string().regex(DURATION, "give a time with its unit, such as 90s, 20m or 3h");
+const values = z.record(z.string(), valueSchema);
+
+function oneOrMany<Item extends z.ZodType>(item: Item) {
+  return z.union([z.array(item).min(1), item.transform((one): z.output<Item>[] => [one])]);
+}
+
+const gpuSchema = z.strictObject({
+  name: text,
+  memory_gb: positive,
+  bandwidth_gb_s: positive,
+  tflops: positive.describe("Dense BF16 peak."),
+  fp8_tflops: positive.optional(),
+  interconnect_gb_s: positive.optional().describe("Per GPU, in one direction."),
+});
+
+const workloadSchema = z.strictObject({
+  input_len: count.optional(),
+  output_len: count.optional(),
+  length_spread: z.number().min(0).lt(1).optional().describe("Lengths vary by this share around their mean."),
+  prefix_len: z.int().min(0).optional().describe("Leading prompt tokens that all requests share."),
+  burstiness: positive.optional().describe("1 is Poisson; lower is burstier."),
+  trace: text.optional().describe("A file of timed requests, in place of the lengths."),
+});
+
+function rangeOf(number: z.ZodNumber | z.ZodInt) {
+  return z.union([
+    z.array(number).min(1),
+    z.strictObject({ min: number.optional(), max: number.optional() }),
+  ]);
+}
+
+const sourceSchema = z.union([
+  text.transform((path): { path: string; set?: z.output<typeof values> } => ({ path })),
+  z.strictObject({
+    path: text.describe("A file, a folder or a glob."),
+    set: values.optional().describe("What these files do not state."),
+  }),
+]);
+
+export const ENGINE_KINDS = ["vllm", "sglang", "llamacpp", "command", "simulated"] as const;
+
+const engineSchema = z.strictObject({
+  kind: z.enum(ENGINE_KINDS),
+  command: words.min(1).optional().describe("The program to start; for kind command, the whole template."),
+  stop: words.min(1).optional().describe("Stops what a signal cannot reach, such as a container."),
+  args: words.optional().describe("Flags for every cell."),
+  env: z.record(z.string(), word).optional(),
+  connectors: z
+    .record(z.string(), z.record(z.string(), z.unknown()))
+    .optional()
+    .describe("Your own kv_connector choices: a name, and its JSON for --kv-transfer-config."),
+  startup_timeout: duration.optional(),
+});
+
+const trialSchema = z.strictObject({
+  time: duration.optional().describe("The longest that one trial sends requests."),
+  min_requests: count.optional(),
+  max_requests: count.optional(),
+  warmup_requests: z.int().min(0).optional(),
+  request_timeout: duration.optional(),
+  endpoint: z.enum(["completions", "chat"]).optional(),
+  api_key_env: text.optional().describe("The environment variable that holds the API key."),
+});
+
+const launcherSchema = z.strictObject({
+  kind: z.enum(["local", "slurm"]),
+  partition: text.optional(),
+  account: text.optional(),
+  gpu_request: z
+    .string()
+    .optional()
+    .describe("An sbatch flag in which {gpus} is the cell's count; empty for none."),
+  time: duration.optional().describe("The time limit of one job."),
+  setup: z.array(z.string()).optional().describe("Shell lines that run first in each job."),
+  sbatch_args: words.optional(),
+});
+
+export const TRUST_MODES = ["auto", "always", "never"] as const;
+
+const trustSchema = z.strictObject({
+  mode: z.enum(TRUST_MODES).optional(),
+  pass_rate_tolerance: z.number().min(0).max(1).optional(),
+  metric_tolerance: z.number().min(0).optional(),
+});
+
+export const studySchema = z.strictObject({
+  name: text.optional().describe("Names the run directory."),
+  model: text.optional(),
+  model_config: text
+    .optional()
+    .describe("The model's Hugging Face config.json, when it is not in the catalog."),
+  precision: text.optional(),
+  gpu: z.union([text, gpuSchema]).optional(),
+  gpus: count.optional().describe("The most GPUs that may be used."),
+  slo: oneOrMany(text).optional(),
+  objective: z.enum(OBJECTIVES).optional(),
+  seed: z.int().optional(),
+  workload: workloadSchema.optional(),
+  load: z
+    .strictObject({ request_rate: rangeOf(positive).optional(), concurrency: rangeOf(count).optional() })
+    .optional()
+    .describe("The loads that may be tried: a list, or min and max."),
+  space: z.record(z.string(), oneOrMany(valueSchema)).optional().describe("The values to try for each knob."),
+  measurements: oneOrMany(sourceSchema).optional(),
+  columns: z.record(z.string(), text).optional().describe("A table's header, and its point key or `ignore`."),
+  where: values.optional().describe("Keeps only the points with these values."),
+  set: values.optional().describe("Supplies what the files do not state."),
+  replay: text.optional().describe("A table whose rows are revealed one trial at a time."),
+  engine: engineSchema.optional(),
+  url: text.optional().describe("A server that is already running."),
+  trial: trialSchema.optional(),
+  parallel: count.optional(),
+  launcher: launcherSchema.optional(),
+  budget: z.strictObject({ trials: z.int().min(0).optional(), time: duration.optional() }).optional(),
+  trust: trustSchema.optional(),
+  baseline: z.union([text, values]).optional().describe("Today's flags, a vLLM config file, or knob values."),
+  demand: positive.optional().describe("Requests/s to size a fleet for."),
+  demand_headroom: z.number().min(0).lt(1).optional().describe("The share of each replica left unused."),
+  gpu_price: positive.optional().describe("Dollars per GPU-hour."),
+});
+
+export type Study = z.output<typeof studySchema>;
+export type StudyInput = z.input<typeof studySchema>;
+export type EngineConfig = z.output<typeof engineSchema>;
+export type TrialConfig = z.output<typeof trialSchema>;
+export type LauncherConfig = z.output<typeof launcherSchema>;
+export type TrustConfig = z.output<typeof trustSchema>;
+export type CustomGpu = z.output<typeof gpuSchema>;
+export type Source = z.output<typeof sourceSchema>;
