@@ -10,6 +10,8 @@ export interface Trial {
   /** The trial ends once its requests decide this SLO, or its time is up. */
   readonly slo: Slo;
   readonly seed: number;
+  /** How many earlier trials of this run had the same setup. */
+  readonly repeat?: number;
 }
 
 export interface Failure {

@@ -1,0 +1,68 @@
+/** A scenario is what an answer is for: a model and a workload. Scenarios are never pooled silently. */
+import { groupBy, isDefined, minBy } from "./collections.js";
+import { type Point, SCENARIO_KEYS, type Value } from "./point.js";
+import { median } from "./stats.js";
+
+const LENGTH_KEYS: readonly string[] = ["input_len", "output_len"];
+const NEUTRAL: Readonly<Record<string, Value>> = { prefix_len: 0, burstiness: 1 };
+
+/** Mean lengths of one data set wander by this share from run to run. */
+const WANDER = 0.15;
+/** Round lengths were chosen, not measured, so they must be this close: 1,000 and 1,024 are one workload. */
+const ROUNDING = 0.03;
+
+export function sameLength(a: number, b: number): boolean {
+  const isRound = (length: number) => length % 50 === 0 || length % 32 === 0;
+  return Math.max(a, b) <= Math.min(a, b) * (1 + (isRound(a) && isRound(b) ? ROUNDING : WANDER));
+}
+
+/** The scenario keys on which two points contradict each other. An unstated key contradicts nothing. */
+export function scenarioConflicts(a: Point, b: Point): string[] {
+  return SCENARIO_KEYS.filter((key) => {
+    const [left, right] = [a[key] ?? NEUTRAL[key], b[key] ?? NEUTRAL[key]];
+    if (left === undefined || right === undefined) return false;
+    return LENGTH_KEYS.includes(key) ? !sameLength(Number(left), Number(right)) : left !== right;
+  });
+}
+
+/** The scenario keys of points that share one, with the median of their lengths. */
+export function scenarioOf(points: readonly Point[]): Point {
+  const entries = SCENARIO_KEYS.map((key) => {
+    const stated = points.map((point) => point[key]).filter(isDefined);
+    const isLength = LENGTH_KEYS.includes(key) && stated.length > 0;
+    return [key, isLength ? Math.max(1, Math.round(median(stated.map(Number)))) : stated[0]] as const;
+  });
+  return Object.fromEntries(entries.filter(([, value]) => value !== undefined));
+}
+
+/** One entry for each scenario among the points. A point that leaves keys unstated joins one that it fits. */
+export function splitScenarios(points: readonly Point[]): Point[][] {
+  const stated = (point: Point) => SCENARIO_KEYS.filter((key) => point[key] !== undefined).length;
+  const alike = [
+    ...groupBy(points, (point) => JSON.stringify(SCENARIO_KEYS.map((key) => point[key]))).values(),
+  ]
+    .map((members) => ({ scenario: scenarioOf(members), members }))
+    .sort((a, b) => stated(b.scenario) - stated(a.scenario));
+  const groups: { seen: Point[]; members: Point[] }[] = [];
+  for (const { scenario, members } of alike) {
+    // Comparing with every member keeps a ladder of slowly rising lengths from passing as one workload.
+    const home = groups.find(({ seen }) =>
+      seen.every((other) => scenarioConflicts(other, scenario).length === 0),
+    );
+    if (!home) groups.push({ seen: [scenario], members });
+    else {
+      home.seen = extremes([...home.seen, scenario]);
+      for (const member of members) home.members.push(member);
+    }
+  }
+  return groups.map(({ members }) => members);
+}
+
+/** The few scenarios of a group that any newcomer could conflict with. */
+function extremes(scenarios: readonly Point[]): Point[] {
+  const picks = SCENARIO_KEYS.flatMap((key) => {
+    const stating = scenarios.filter((scenario) => scenario[key] !== undefined);
+    return [1, -1].map((sign) => minBy(stating, (scenario) => sign * (Number(scenario[key]) || 0)));
+  });
+  return [...new Set(picks.filter(isDefined))];
+}

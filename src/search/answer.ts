@@ -1,0 +1,95 @@
+/** Ranks judged measurements, and says what they allow us to claim. */
+import { maxBy } from "../core/collections.js";
+import { judgeAll } from "../core/judge.js";
+import type { Measurement } from "../core/measurement.js";
+import { type Objective, objectiveOf, resourceOf, TIE_SHARE } from "../core/objective.js";
+import { errorRateOf, loadOf, numberAt, type Point } from "../core/point.js";
+import { statedPercentiles } from "../core/reading.js";
+import { scenarioOf } from "../core/scenario.js";
+import { holds, type Slo } from "../core/slo.js";
+import type { Answer, Ranked } from "./types.js";
+
+/** The measurements must be of one scenario. */
+export function answerOf(
+  measurements: readonly Measurement[],
+  slo: Slo,
+  objective: Objective,
+  nameOf: (point: Point) => string,
+): Answer {
+  const judgements = judgeAll(measurements, slo);
+  const worth = worthOf(
+    judgements.map(({ point }) => point),
+    objective,
+  );
+  const ranking: Ranked[] = judgements
+    .map((judgement) => ({ ...judgement, cell: nameOf(judgement.point), objective: worth(judgement.point) }))
+    .sort((a, b) => (b.objective ?? -1) - (a.objective ?? -1) || loadValue(b) - loadValue(a));
+
+  const proven = leaders(ranking.filter(({ result }) => result === "pass"));
+  const passing = leaders(ranking.filter(({ result }) => result === "pass" || result === "likely"));
+  // A live run proves its winner. A higher load that it could not prove is no reason to withhold that.
+  const provenLive = proven[0]?.repeats[0]?.basis === "live";
+  const [best, ...ties] = provenLive ? proven : passing;
+  if (best?.result === "pass") return { status: "met", best, ties, ranking };
+  if (best) return { status: "unproven", best, ties, bestProven: proven[0], ranking };
+
+  const unknown = ranking.filter(({ result }) => result === "unknown");
+  if (unknown.length > 0 || ranking.length === 0) {
+    return { status: "unproven", best: unknown.find((entry) => looksWithin(entry, slo)), ties: [], ranking };
+  }
+  return { status: "not-met", ties: [], nearestMiss: maxBy(ranking, nearness), ranking };
+}
+
+/** Tokens where the points allow it; else requests, which rank one scenario's points in the same order. */
+function worthOf(points: readonly Point[], objective: Objective): (point: Point) => number | undefined {
+  const outputLen = scenarioOf(points).output_len;
+  const inTokens = (point: Point) => objectiveOf({ ...point, output_len: outputLen }, objective);
+  if (points.some((point) => inTokens(point) !== undefined)) return inTokens;
+  return (point) => {
+    const load = loadOf(point);
+    const requestsS = load?.kind === "rate" ? load.value : point.request_throughput;
+    const resource = resourceOf(point, objective);
+    return requestsS !== undefined && resource ? requestsS / resource : undefined;
+  };
+}
+
+function loadValue({ point }: Ranked): number {
+  const load = loadOf(point);
+  return load && load.kind !== "all-at-once" ? load.value / (resourceOf(point, "throughput") ?? 1) : 0;
+}
+
+/** The first of a ranking and all that tie with it: proven ones first, then by headroom. */
+function leaders(ranking: readonly Ranked[]): Ranked[] {
+  const [first] = ranking;
+  if (first?.objective === undefined) return first ? [first] : [];
+  const floor = first.objective * (1 - TIE_SHARE);
+  const headroom = ({ binding }: Ranked) => binding?.headroom ?? 0;
+  return ranking
+    .filter(({ objective = -1 }) => objective >= floor)
+    .sort((a, b) => Number(b.result === "pass") - Number(a.result === "pass") || headroom(b) - headroom(a));
+}
+
+/** Where the SLO's own metric is missing: the point states some figure of that latency, and none is past the limit. */
+function looksWithin({ point, checks }: Ranked, slo: Slo): boolean {
+  const limits = checks.flatMap(({ term, result }) => {
+    if (result !== "unknown") return [];
+    return term.kind === "pass_rate" ? slo.requestLimits : [term];
+  });
+  return limits.every((limit) => {
+    if (!("latency" in limit)) return false;
+    const central = statedPercentiles(point, limit.latency).filter(
+      ({ percent }) => percent > 0 && percent <= 95,
+    );
+    const figures = [
+      ...central.map(({ ms }) => ms),
+      numberAt(point, `${limit.latency}_mean_ms`) ?? [],
+    ].flat();
+    return figures.length > 0 && figures.every((ms) => holds(limit, ms));
+  });
+}
+
+function nearness({ point, binding, saturated }: Ranked): number {
+  if (errorRateOf(point) === 1) return Number.NEGATIVE_INFINITY;
+  const headroom = Math.max(binding?.headroom ?? 0, -Number.MAX_VALUE);
+  return saturated ? Math.min(headroom, -1) : headroom;
+}
