@@ -1,0 +1,50 @@
+/** How many bytes a cell's weights and KV cache take, and how fast its matrix units run. */
+import { isDefined, minBy } from "../core/collections.js";
+import type { Setup } from "../core/point.js";
+import type { GpuSpec } from "./gpus.js";
+import type { ModelSpec } from "./model-spec.js";
+
+export interface WeightFormat {
+  /** With the scales of a quantised format. */
+  readonly bits: number;
+  /** Of the arithmetic, where the GPU has the units. Weight-only formats multiply in 16 bits. */
+  readonly computeBits: 4 | 8 | 16;
+}
+
+const UNQUANTISED: WeightFormat = { bits: 16, computeBits: 16 };
+
+const FORMATS: readonly (readonly [RegExp, WeightFormat])[] = [
+  [/nvfp4|w4a4/, { bits: 4.5, computeBits: 4 }],
+  [/fp4/, { bits: 4.25, computeBits: 4 }],
+  [/w4a8/, { bits: 4.25, computeBits: 8 }],
+  [/w8a16|gptq.?(int8|8.?bit)|\bq8/, { bits: 8.25, computeBits: 16 }],
+  [/fp8|float8|int8|w8a8|8.?bit/, { bits: 8, computeBits: 8 }],
+  [/\bq[56]/, { bits: 5.5, computeBits: 16 }],
+  [/\bi?q[23]|w[23]a16|[23].?bit/, { bits: 2.75, computeBits: 16 }],
+  [/awq|gptq|int4|w4a16|4.?bit|nf4|bitsandbytes|gguf|\bi?q4/, { bits: 4.25, computeBits: 16 }],
+];
+
+function formatNamed(text: unknown): WeightFormat | undefined {
+  const words = String(text ?? "").toLowerCase();
+  return FORMATS.find(([spelling]) => spelling.test(words.replaceAll("_", "-")))?.[1];
+}
+
+/** The narrowest format that anything states: `fp16` beside an AWQ checkpoint describes only its activations. */
+export function weightFormatOf(setup: Setup, model: ModelSpec): WeightFormat {
+  const stated = [model.precision, setup.precision, setup.quantization, setup.model].map(formatNamed);
+  return minBy(stated.filter(isDefined), ({ bits }) => bits) ?? UNQUANTISED;
+}
+
+/**
+ * Bytes of one cached value. Without `kv_cache_dtype`, a `precision` of FP8 or NVFP4 is taken to describe the
+ * whole deployment, as in vendors' recipes; a checkpoint's name speaks only for its weights.
+ */
+export function kvValueBytes(setup: Setup): number {
+  const stated = setup.kv_cache_dtype;
+  if (stated === undefined) return /fp8|nvfp4/i.test(String(setup.precision)) ? 1 : 2;
+  return /fp8|int8|q8/i.test(String(stated)) ? 1 : 2;
+}
+
+export function peakTflops(gpu: GpuSpec, { computeBits }: WeightFormat): number {
+  return (computeBits === 4 ? gpu.fp4Tflops : computeBits === 8 ? gpu.fp8Tflops : undefined) ?? gpu.tflops;
+}
