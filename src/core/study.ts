@@ -62,6 +62,7 @@ const engineSchema = z.strictObject({
     .optional()
     .describe("Your own kv_connector choices: a name, and its JSON for --kv-transfer-config."),
   startup_timeout: duration.optional(),
+  stop_timeout: duration.optional().describe("How long a server may take to exit before it is killed."),
 });
 
 const trialSchema = z.strictObject({
