@@ -1,0 +1,77 @@
+/** Asks a server what it is, without running the model. */
+import { z } from "zod";
+import { codeOf, InputError, messageOf } from "../../core/errors.js";
+import type { TrialConfig } from "../../core/study.js";
+import { Client, jsonOf, refusesKey } from "./client.js";
+import { kvCapacityIn } from "./metrics.js";
+
+export interface ServerInfo {
+  /** Empty for a proxy that lists none. */
+  readonly models: string[];
+  readonly version?: string;
+  readonly maxModelLen?: number;
+  readonly kvCapacityTokens?: number;
+}
+
+const count = z.number().positive().optional().catch(undefined);
+const text = z.string().optional().catch(undefined);
+
+const modelsSchema = z
+  .object({ data: z.array(z.object({ id: z.string(), owned_by: text, max_model_len: count })) })
+  .catch({ data: [] });
+
+/** The fields of vLLM's /version, SGLang's /get_server_info and llama.cpp's /props. */
+const detailsSchema = z
+  .object({
+    version: text,
+    max_total_num_tokens: count,
+    build_info: text,
+    default_generation_settings: z.object({ n_ctx: count }).optional().catch(undefined),
+  })
+  .partial()
+  .catch({});
+
+/** Throws an InputError when nothing answers or the key is refused. */
+export async function probeServer(
+  url: string,
+  trial: TrialConfig | undefined,
+  signal: AbortSignal,
+): Promise<ServerInfo> {
+  const client = new Client(url, trial);
+  const info = await describeServer(client, signal);
+  if ("silence" in info) {
+    throw new InputError(`${info.silence}; check the URL, and that the server has finished starting`);
+  }
+  return info;
+}
+
+/** `maxModelLen` is that of `model`, where the server has several. */
+export async function describeServer(
+  client: Client,
+  signal: AbortSignal,
+  model?: string,
+): Promise<ServerInfo | { readonly silence: string }> {
+  const listing = await client.get("v1/models", signal).catch((error: unknown) => {
+    signal.throwIfAborted();
+    return {
+      silence: `nothing answers at ${client.address} (${codeOf(error) ?? client.quote(messageOf(error))})`,
+    };
+  });
+  if ("silence" in listing) return listing;
+  if (refusesKey(listing.status)) throw client.keyRefusal();
+  if (listing.status >= 502) return { silence: `${client.address} is not ready (HTTP ${listing.status})` };
+
+  const { data } = modelsSchema.parse(jsonOf(listing.text));
+  const entry = data.find(({ id }) => id === model) ?? data[0];
+  const owner = entry?.owned_by;
+  const path = owner === "llamacpp" ? "props" : owner === "sglang" ? "get_server_info" : "version";
+  const [page, metrics] = await Promise.all([path, "metrics"].map((name) => client.getIfThere(name, signal)));
+  signal.throwIfAborted();
+  const details = detailsSchema.parse(jsonOf(page));
+  return {
+    models: data.map(({ id }) => id),
+    version: details.version ?? details.build_info,
+    maxModelLen: entry?.max_model_len ?? details.default_generation_settings?.n_ctx,
+    kvCapacityTokens: details.max_total_num_tokens ?? kvCapacityIn(metrics ?? ""),
+  };
+}
