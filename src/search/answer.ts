@@ -1,6 +1,6 @@
 /** Ranks judged measurements, and says what they allow us to claim. */
 import { maxBy } from "../core/collections.js";
-import { judgeAll } from "../core/judge.js";
+import { type Judgement, judgeAll } from "../core/judge.js";
 import type { Measurement } from "../core/measurement.js";
 import { type Objective, objectiveOf, resourceOf, TIE_SHARE } from "../core/objective.js";
 import { errorRateOf, loadOf, numberAt, type Point } from "../core/point.js";
@@ -16,7 +16,15 @@ export function answerOf(
   objective: Objective,
   nameOf: (point: Point) => string,
 ): Answer {
-  const judgements = judgeAll(measurements, slo);
+  return rankJudgements(judgeAll(measurements, slo), slo, objective, nameOf);
+}
+
+export function rankJudgements(
+  judgements: readonly Judgement[],
+  slo: Slo,
+  objective: Objective,
+  nameOf: (point: Point) => string,
+): Answer {
   const worth = worthOf(
     judgements.map(({ point }) => point),
     objective,

@@ -1,0 +1,74 @@
+/** `tune init`: a commented study file to start from. */
+import { writeFileSync } from "node:fs";
+import { dirname, relative } from "node:path";
+import { codeOf, InputError } from "../core/errors.js";
+import { shellLine } from "../core/format.js";
+import { parseSlo } from "../core/slo.js";
+import { writeError } from "../run/files.js";
+import { bundled } from "../run/package.js";
+import type { Flags } from "./options.js";
+import { print, printJson } from "./output.js";
+
+export function initCommand(path: string, flags: Flags): void {
+  try {
+    writeFileSync(path, starterStudy(path, flags), { flag: "wx" });
+  } catch (error) {
+    if (codeOf(error) === "EEXIST")
+      throw new InputError(`${path} already exists; edit it, or name another file`);
+    throw error instanceof InputError ? error : writeError(path, error);
+  }
+  if (flags.json) printJson({ path });
+  else {
+    const tune = shellLine(path === "tune.yaml" ? ["tune"] : ["tune", "--config", path]);
+    print(`Wrote ${path}. Put your model, GPU and workload in it, then run:`);
+    print(
+      `  ${tune}                 a simulated plan, with no GPU\n  ${tune} --engine vllm   launch, measure and prove it`,
+    );
+  }
+}
+
+function starterStudy(path: string, flags: Flags): string {
+  const { model = "Qwen/Qwen3-8B", gpu = "H100", gpus = 4, inputLen = 1024, outputLen = 256 } = flags;
+  const terms = parseSlo(flags.slo ?? "ttft_p95<500,tpot_p90<50").text.split(",");
+  const quoted = JSON.stringify;
+  return `# yaml-language-server: $schema=${relative(dirname(path), bundled("study.schema.json"))}
+# Flags override this file, and its paths are relative to it.
+
+model: ${quoted(model)}
+# model_config: config.json     # for a model that is neither in the catalog nor in the Hugging Face cache
+gpu: ${quoted(gpu)}
+gpus: ${gpus}                         # the most that may be used
+
+slo: [${terms.map((term) => quoted(term)).join(", ")}]
+objective: throughput           # output tokens/s per GPU; or cost, with gpu_price
+
+workload:
+  input_len: ${inputLen}
+  output_len: ${outputLen}
+  # trace: traffic.jsonl        # timed requests, in place of the two lengths
+
+space:                          # any other flag of the engine can be a knob too
+  tp: [${[1, 2, 4, 8].filter((tp) => tp <= gpus).join(", ")}]
+  max_num_seqs: [16, 32, 64, 128, 256]
+  enforce_eager: [false, true]
+  # kv_connector: [none, mooncake_both]
+
+# Results that you already have. They calibrate the simulator and save trials.
+# measurements: [results/]
+
+# With an engine, tune launches servers and measures them. Without one, it recommends from
+# the measurements above, or else plans by simulation.
+# engine:
+#   kind: vllm
+#   args: [--max-model-len, "8192"]
+
+budget:
+  trials: 30
+  # time: 3h
+
+# For the report.
+# baseline: --tensor-parallel-size 2 --max-num-seqs 256
+# demand: 40                    # requests/s to size a fleet for
+# gpu_price: 2.5                # dollars per GPU-hour
+`;
+}

@@ -1,0 +1,159 @@
+/** Every flag, defined once. Kept free of heavy imports, so that `--help` starts fast. */
+import { InvalidArgumentError, Option } from "commander";
+import { durationMs } from "../core/duration.js";
+
+export interface Flags {
+  readonly config?: string;
+  readonly slo?: string[];
+  readonly model?: string;
+  readonly modelConfig?: string;
+  readonly precision?: string;
+  readonly gpu?: string;
+  readonly gpus?: number;
+  readonly inputLen?: number;
+  readonly outputLen?: number;
+  readonly prefixLen?: number;
+  readonly lengthSpread?: number;
+  readonly burstiness?: number;
+  readonly trace?: string;
+  readonly where?: string[];
+  readonly set?: string[];
+  readonly objective?: "throughput" | "cost";
+  readonly budget?: { trials?: number; time?: string };
+  readonly seed?: number;
+  readonly trust?: "auto" | "always" | "never";
+  readonly tolerance?: number;
+  readonly metricTolerance?: number;
+  readonly replay?: string;
+  readonly engine?: "vllm" | "sglang" | "llamacpp" | "command" | "simulated";
+  readonly url?: string;
+  readonly endpoint?: "completions" | "chat";
+  readonly timeout?: string;
+  readonly maxRate?: number;
+  readonly maxConcurrency?: number;
+  readonly parallel?: number;
+  readonly launcher?: "local" | "slurm";
+  readonly dryRun?: boolean;
+  readonly baseline?: string;
+  readonly demand?: number;
+  readonly gpuPrice?: number;
+  readonly rate?: number | "inf";
+  readonly concurrency?: number;
+  readonly requests?: number;
+  readonly json?: boolean;
+  readonly out?: string;
+  readonly add?: string[];
+  readonly at?: string;
+  readonly format?: string;
+  readonly force?: boolean;
+  readonly interference?: boolean;
+  readonly batchSizes?: number[];
+  readonly prefillLengths?: number[];
+}
+
+function numberIn(wanted: string, accepts: (value: number) => boolean): (text: string) => number {
+  return (text) => {
+    const value = text.trim() === "" ? Number.NaN : Number(text);
+    if (!Number.isFinite(value) || !accepts(value)) throw new InvalidArgumentError(`Give ${wanted}.`);
+    return value;
+  };
+}
+
+const whole = numberIn("a whole number from 0", (value) => Number.isSafeInteger(value) && value >= 0);
+const count = numberIn("a whole number above 0", (value) => Number.isSafeInteger(value) && value > 0);
+const positive = numberIn("a number above 0", (value) => value > 0);
+const share = numberIn("a share from 0 to under 1, such as 0.1", (value) => value >= 0 && value < 1);
+const counts = (text: string) => text.split(",").map(count);
+const repeated = (text: string, earlier: string[] = []) => [...earlier, text];
+
+function time(text: string): string {
+  const withUnit = /^[\d.]+$/.test(text) ? `${text}s` : text;
+  if (!(durationMs(withUnit) > 0)) throw new InvalidArgumentError("Give a time such as 90s or 5m.");
+  return withUnit;
+}
+
+function budget(text: string, earlier: Flags["budget"]): Flags["budget"] {
+  if (/^\d{1,9}$/.test(text)) return { ...earlier, trials: Number(text) };
+  if (durationMs(text) > 0) return { ...earlier, time: text };
+  throw new InvalidArgumentError("Give a number of trials, such as 20, or a time, such as 3h.");
+}
+
+type Definition = readonly [
+  flags: string,
+  help: string,
+  parse?: readonly string[] | ((text: string, earlier: never) => unknown),
+];
+
+const DEFINITIONS = {
+  config: ["--config <file>", "a study file; flags override it"],
+  slo: ["--slo <terms>", "such as 'ttft_p95<500,tpot_p90<50'; may be repeated", repeated],
+  model: ["--model <name>", "the model; also picks it among the points"],
+  modelConfig: ["--model-config <path>", "its config.json, when it is not in the catalog"],
+  precision: ["--precision <name>", "of the weights, such as fp8"],
+  gpu: ["--gpu <name>", "such as h100"],
+  gpus: ["--gpus <n>", "the most GPUs to use", count],
+  inputLen: ["--input-len <n>", "prompt tokens per request", count],
+  outputLen: ["--output-len <n>", "output tokens per request", count],
+  prefixLen: ["--prefix-len <n>", "leading prompt tokens that all requests share", whole],
+  lengthSpread: ["--length-spread <share>", "lengths vary by this share around their mean", share],
+  burstiness: ["--burstiness <shape>", "of arrivals: 1 is Poisson, lower is burstier", positive],
+  trace: ["--trace <file>", "timed requests, in place of the lengths"],
+  where: ["--where <key=value>", "keep only the points with this value", repeated],
+  set: ["--set <key=value>", "fix a knob, or supply what a file lacks", repeated],
+  objective: ["--objective <name>", "output tokens/s per GPU, or per dollar", ["throughput", "cost"]],
+  budget: ["--budget <trials|time>", "such as 20 or 3h (default: 30 trials)", budget],
+  seed: ["--seed <n>", "fixes all randomness (default: 1)", whole],
+  trust: ["--trust <mode>", "when simulation may replace a trial", ["auto", "always", "never"]],
+  tolerance: [
+    "--tolerance <share>",
+    "pass-rate error that a trusted simulator may have (default: 0.1)",
+    share,
+  ],
+  metricTolerance: [
+    "--metric-tolerance <share>",
+    "the same for metrics, with no pass rate (default: 0.25)",
+    positive,
+  ],
+  replay: ["--replay <table>", "search recorded results; a trial reveals one row"],
+  engine: [
+    "--engine <kind>",
+    "launch servers and measure them",
+    ["vllm", "sglang", "llamacpp", "command", "simulated"],
+  ],
+  url: ["--url <url>", "measure a server that is already running"],
+  endpoint: ["--endpoint <name>", "the API to load", ["completions", "chat"]],
+  timeout: ["--timeout <time>", "after which a request counts as failed", time],
+  maxRate: ["--max-rate <r>", "search open loop, up to this many requests/s", positive],
+  maxConcurrency: ["--max-concurrency <c>", "search closed loop, up to this many clients", count],
+  parallel: ["--parallel <n>", "cells to run side by side", count],
+  launcher: ["--launcher <kind>", "where servers run", ["local", "slurm"]],
+  dryRun: ["--dry-run", "print what would be launched, and stop"],
+  baseline: ["--baseline <flags|file>", "your current flags or vLLM config file, to compare with"],
+  demand: ["--demand <r>", "requests/s to size a fleet for", positive],
+  gpuPrice: ["--gpu-price <dollars>", "per GPU-hour", positive],
+  rate: [
+    "--rate <r>",
+    "open loop: requests/s, or inf for all at once",
+    (text) => (text === "inf" ? text : positive(text)),
+  ],
+  concurrency: ["--concurrency <c>", "closed loop: clients", count],
+  requests: ["--requests <n>", "how many to send", count],
+  json: ["--json", "print one JSON object"],
+  interference: ["--interference", "measure how a long prefill stalls decoding streams"],
+  batchSizes: ["--batch-sizes <list>", "decoding streams for --interference (default: 1,4,8)", counts],
+  prefillLengths: [
+    "--prefill-lengths <list>",
+    "prompt tokens for --interference (default: 2048,8192)",
+    counts,
+  ],
+} as const satisfies Partial<Record<keyof Flags, Definition>>;
+
+export type FlagName = keyof typeof DEFINITIONS;
+
+export function optionFor(name: FlagName): Option {
+  const [flags, help, parse]: Definition = DEFINITIONS[name];
+  const option = new Option(flags, help);
+  if (typeof parse === "function")
+    return option.argParser(parse as (text: string, earlier: unknown) => unknown);
+  return parse ? option.choices(parse) : option;
+}

@@ -1,0 +1,37 @@
+/** Answers go to standard output; progress, warnings and errors to standard error. */
+import { existsSync, statSync } from "node:fs";
+import { InputError } from "../core/errors.js";
+
+/** Users' text must not be able to drive the terminal. */
+export function harmless(text: string): string {
+  return text.replaceAll(/[^\P{Cc}\n]/gu, " ");
+}
+
+export function print(text: string): void {
+  process.stdout.write(text.endsWith("\n") ? text : `${text}\n`);
+}
+
+export function printJson(value: object): void {
+  print(JSON.stringify(value, null, 2));
+}
+
+export function printAside(text: string): void {
+  process.stderr.write(`${harmless(text)}\n`);
+}
+
+export function printWarnings(warnings: readonly string[]): void {
+  for (const warning of warnings) printAside(`warning: ${warning}`);
+}
+
+export function printError(message: string): void {
+  printAside(`tune: ${message}`);
+}
+
+/** Keeps `--out` from replacing one of the files that the command reads. */
+export function refuseOverwritingInput(out: string, inputs: readonly string[]): void {
+  if (!existsSync(out)) return;
+  const { dev, ino } = statSync(out);
+  const isOut = (path: string) =>
+    existsSync(path) && statSync(path).dev === dev && statSync(path).ino === ino;
+  if (inputs.some(isOut)) throw new InputError(`--out ${out} is one of the inputs; write to another file`);
+}

@@ -1,0 +1,128 @@
+/** The commands that work on a run directory. */
+import { formatLoad, shellLine } from "../core/format.js";
+import { renderMarkdown } from "../report/markdown.js";
+import { renderTerminal } from "../report/terminal.js";
+import type { Run } from "../run/directory.js";
+import { replaceFile } from "../run/files.js";
+import { type Conclusion, type RunOptions, reportOn, resumeRun, startRun } from "../run/tune.js";
+import { EXIT, interruptible } from "./exit.js";
+import type { Flags } from "./options.js";
+import { harmless, print, printAside, printError, printJson, printWarnings } from "./output.js";
+import { progressView } from "./progress.js";
+import { folderOf, studyFileFor, studyFromFlags, studyOf } from "./study-flags.js";
+
+export async function tuneCommand(paths: readonly string[], flags: Flags): Promise<void> {
+  const config = studyFileFor(flags, paths);
+  const study = await studyOf(flags, paths, config);
+  const origin = { argv: ["tune", ...process.argv.slice(2)], folder: folderOf(config) };
+  if (!flags.dryRun)
+    return conclude(
+      await watched((options) => startRun(study, { ...options, ...origin, out: flags.out })),
+      flags,
+    );
+
+  const launches = await (await import("../run/dry-run.js")).plannedLaunches(study, origin);
+  if (flags.json) return printJson({ launches });
+  for (const { cell, command, ruled_out: reason } of launches) {
+    const comment = (text: string) => `# ${harmless(text).replaceAll("\n", " ")}`;
+    print(reason ? comment(`${cell} is ruled out: ${reason}`) : `${comment(cell)}\n${command}`);
+  }
+}
+
+export async function resumeCommand(directory: string, flags: Flags): Promise<void> {
+  const changes = await studyOf(flags);
+  const measurements = flags.add?.map((path) => ({ path }));
+  conclude(await watched((options) => resumeRun(directory, { ...changes, measurements }, options)), flags);
+}
+
+export async function reportCommand(directory: string, flags: Flags): Promise<void> {
+  const conclusion = await reportOn(directory, studyFromFlags(flags));
+  const { report, result } = conclusion;
+  const { out } = flags;
+  const format =
+    flags.format ?? (out === undefined ? "terminal" : /\.html?$/i.test(out) ? "html" : "markdown");
+  if (out === undefined && (flags.json || format === "terminal")) return conclude(conclusion, flags);
+  const text =
+    format === "html"
+      ? (await import("../report/html.js")).renderHtml(report)
+      : (format === "markdown" ? renderMarkdown : renderTerminal)(report);
+  deliver(text, flags, result);
+  process.exitCode = EXIT[result.status];
+}
+
+export async function exportCommand(directory: string, flags: Flags): Promise<void> {
+  const { EXPORT_FORMATS, exportDeployment } = await import("../report/export.js");
+  const { findings } = await reportOn(directory, studyFromFlags(flags));
+  const format = EXPORT_FORMATS.find((name) => name === flags.format) ?? "command";
+  const text = exportDeployment(findings, format, { force: flags.force ?? false });
+  deliver(text, flags, { status: findings.answer.status, format, text });
+}
+
+export async function verifyCommand(directory: string, flags: Flags): Promise<void> {
+  const { verifyRun } = await import("../run/verify.js");
+  const verification = await watched((options) => verifyRun(directory, studyFromFlags(flags), options));
+  const { status, cell, point, slo, reasons, warnings } = verification;
+  process.exitCode = EXIT[status];
+  if (flags.json) return printJson(verification);
+  printWarnings(warnings);
+  const verdict = { met: "meets", "not-met": "does not meet", unproven: "is not proven to meet" }[status];
+  print(
+    harmless(
+      `${status}: ${cell} at ${formatLoad(point)} ${verdict} ${slo}${reasons.map((why) => `\n  ${why}`).join("")}`,
+    ),
+  );
+}
+
+/** Shows progress, and says how to carry on if the work does not finish. */
+async function watched<Result>(work: (options: RunOptions) => Promise<Result>): Promise<Result> {
+  const view = progressView();
+  let opened: string | undefined;
+  const onOpen = ({ directory, manifest, notices }: Run) => {
+    opened = directory;
+    if (manifest.example && manifest.mode === "replay") {
+      printAside(
+        "Example: this replays recorded data. To tune your own server, run tune init, or give tune your result files.",
+      );
+    }
+    if (manifest.mode === "live" || manifest.mode === "url")
+      printAside(`Writing to ${directory}. Ctrl-C leaves a run that can be resumed.`);
+    printWarnings(notices);
+  };
+  const advice = () =>
+    opened === undefined
+      ? ""
+      : `. Finished trials are kept; carry on with ${shellLine(["tune", "resume", opened])}`;
+  try {
+    return await interruptible((signal) => work({ signal, onOpen, onProgress: view.show }), advice);
+  } finally {
+    view.end();
+  }
+}
+
+function conclude({ findings, report, result }: Conclusion, flags: Flags): void {
+  const { stdout, env } = process;
+  if (flags.json) printJson(result);
+  else
+    print(
+      renderTerminal(report, {
+        color: stdout.isTTY && !env.NO_COLOR && env.TERM !== "dumb",
+        width: stdout.columns || undefined,
+      }),
+    );
+  const { trials } = findings;
+  const allFailed = trials.length > 0 && trials.every(({ outcome }) => outcome.kind === "failed");
+  if (allFailed)
+    printError(
+      `every trial failed; mend the cause, then ${shellLine(["tune", "resume", result.run_dir])} tries again`,
+    );
+  process.exitCode = allFailed ? EXIT.failure : EXIT[result.status];
+}
+
+function deliver(text: string, { out, json }: Flags, asJson: object): void {
+  if (out !== undefined) {
+    replaceFile(out, text);
+    printAside(`Wrote ${out}.`);
+  }
+  if (json) printJson(asJson);
+  else if (out === undefined) print(text);
+}

@@ -1,0 +1,118 @@
+/** The study that a command line describes: its study file, if any, with the flags laid over it. */
+import { existsSync } from "node:fs";
+import { dirname, relative } from "node:path";
+import { InputError } from "../core/errors.js";
+import type { Value } from "../core/point.js";
+import { parseSlo } from "../core/slo.js";
+import type { Study } from "../core/study.js";
+import { bundled } from "../run/package.js";
+import { checkedAssignment, overrideStudy, readStudy } from "../run/study-file.js";
+import type { Flags } from "./options.js";
+
+const LOCAL_STUDY = "tune.yaml";
+const EXAMPLE_STUDY = "configs/concurrency-sweep.yaml";
+
+export function studyFromFlags(flags: Flags, paths: readonly string[] = []): Study {
+  if (flags.slo) parseSlo(flags.slo);
+  if (flags.maxRate && flags.maxConcurrency)
+    throw new InputError("both --max-rate and --max-concurrency are given; keep one");
+  const { maxRate, maxConcurrency } = flags;
+  const study: Study = {
+    model: flags.model,
+    model_config: flags.modelConfig,
+    precision: flags.precision,
+    gpu: flags.gpu,
+    gpus: flags.gpus,
+    slo: flags.slo,
+    objective: flags.objective,
+    seed: flags.seed,
+    workload: {
+      input_len: flags.inputLen,
+      output_len: flags.outputLen,
+      prefix_len: flags.prefixLen,
+      length_spread: flags.lengthSpread,
+      burstiness: flags.burstiness,
+      trace: flags.trace,
+    },
+    load: maxRate
+      ? { request_rate: { max: maxRate } }
+      : maxConcurrency
+        ? { concurrency: { max: maxConcurrency } }
+        : undefined,
+    measurements: paths.length > 0 ? paths.map((path) => ({ path })) : undefined,
+    where: assignments("--where", flags.where),
+    set: assignments("--set", flags.set),
+    replay: flags.replay,
+    engine: flags.engine && { kind: flags.engine },
+    url: flags.url,
+    trial: { endpoint: flags.endpoint, request_timeout: flags.timeout },
+    parallel: flags.parallel,
+    launcher: flags.launcher && { kind: flags.launcher },
+    budget: flags.budget,
+    trust: {
+      mode: flags.trust,
+      pass_rate_tolerance: flags.tolerance,
+      metric_tolerance: flags.metricTolerance,
+    },
+    baseline: flags.baseline,
+    demand: flags.demand,
+    gpu_price: flags.gpuPrice,
+  };
+  for (const [key, value] of Object.entries(flags)) {
+    if (value === "")
+      throw new InputError(`--${key.replace(/[A-Z]/g, "-$&").toLowerCase()} is empty; give it a value`);
+  }
+  return overrideStudy({}, study);
+}
+
+export async function studyOf(
+  flags: Flags,
+  paths: readonly string[] = [],
+  config = flags.config,
+): Promise<Study> {
+  const overrides = studyFromFlags(flags, paths);
+  if (config === undefined) return overrides;
+  const {
+    replay,
+    engine,
+    url,
+    workload: { trace, input_len, output_len, ...shape } = {},
+    ...rest
+  } = await readStudy(config);
+  // A flag replaces what it contradicts: another source of trials, or another kind of workload.
+  const choosesTrials = flags.replay ?? flags.engine ?? flags.url;
+  const trials = choosesTrials ? { engine: flags.engine && engine } : { replay, engine, url };
+  const lengths = flags.trace
+    ? {}
+    : flags.inputLen || flags.outputLen
+      ? { input_len, output_len }
+      : { input_len, output_len, trace };
+  return overrideStudy(
+    overrideStudy({}, { ...rest, ...trials, workload: { ...shape, ...lengths } }),
+    overrides,
+  );
+}
+
+/** With no input named, `tune` takes ./tune.yaml, and failing that the bundled example, unless it is asked to plan. */
+export function studyFileFor(flags: Flags, paths: readonly string[]): string | undefined {
+  if (flags.config !== undefined || paths.length > 0 || flags.replay || flags.url) return flags.config;
+  if (existsSync(LOCAL_STUDY)) return LOCAL_STUDY;
+  const describesOwn =
+    flags.engine ?? flags.gpu ?? flags.gpus ?? flags.inputLen ?? flags.outputLen ?? flags.trace;
+  if (describesOwn !== undefined) return undefined;
+  if (!flags.slo) throw new InputError("no SLO is given; try tune --slo 'ttft_p95<500', or see tune --help");
+  return relative(".", bundled(EXAMPLE_STUDY));
+}
+
+export function folderOf(config: string | undefined): string {
+  return config === undefined ? "." : dirname(config);
+}
+
+function assignments(flag: string, texts: readonly string[] | undefined): Record<string, Value> | undefined {
+  const pairs = texts?.map((text) => {
+    const split = text.indexOf("=");
+    if (split < 1) throw new InputError(`${flag} ${text} is not key=value; write it like ${flag} tp=2`);
+    return checkedAssignment(text.slice(0, split), text.slice(split + 1));
+  });
+  return pairs && Object.fromEntries(pairs);
+}

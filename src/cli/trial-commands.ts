@@ -1,0 +1,107 @@
+/** The commands that simulate or measure one setup. */
+import { existsSync } from "node:fs";
+import { cellNamer } from "../core/cell.js";
+import { InputError } from "../core/errors.js";
+import { counted, formatLoad, formatNumber, formatPercent } from "../core/format.js";
+import { LATENCIES, numberAt, type Point } from "../core/point.js";
+import { tokSPerUserOf } from "../core/reading.js";
+import { isSaturated } from "../core/saturation.js";
+import type { Study } from "../core/study.js";
+import { formatPointsCsv } from "../import/csv-out.js";
+import { textTable } from "../report/text-table.js";
+import { replaceFile } from "../run/files.js";
+import { measureOnce, servedModel, simulateOnce, type Traffic } from "../run/single-trial.js";
+import { interruptible } from "./exit.js";
+import type { Flags } from "./options.js";
+import { harmless, print, printAside, printJson, printWarnings } from "./output.js";
+import { folderOf, studyOf } from "./study-flags.js";
+
+const DEFAULT_BATCH_SIZES = [1, 4, 8];
+const DEFAULT_PREFILL_LENGTHS = [2048, 8192];
+
+function trafficOf({ rate, concurrency, requests }: Flags): Traffic {
+  return { request_rate: rate, concurrency, requests };
+}
+
+export async function simulateCommand(flags: Flags): Promise<void> {
+  const simulated = await simulateOnce(await studyOf(flags), trafficOf(flags));
+  if (flags.json) return printJson(simulated);
+  print(
+    `${describe("Simulated, from the profile alone", simulated.point)}\nWhat binds: ${simulated.bottleneck}.`,
+  );
+  printWarnings(simulated.warnings);
+}
+
+export async function benchCommand(flags: Flags): Promise<void> {
+  const study = await studyOf(flags);
+  const { out } = flags;
+  if (out !== undefined && existsSync(out))
+    throw new InputError(`${out} exists, and may hold an earlier result; choose another --out`);
+  if (flags.interference) return benchInterference(study, flags);
+  const { point, warnings = [] } = await interruptible((signal) =>
+    measureOnce(study, trafficOf(flags), signal, folderOf(flags.config)),
+  );
+  if (flags.json) printJson({ point, warnings });
+  else print(describe("Measured", point));
+  printWarnings(warnings);
+  if (out !== undefined)
+    save(out, /\.json$/i.test(out) ? JSON.stringify({ point }, null, 2) : formatPointsCsv([point]));
+}
+
+async function benchInterference(study: Study, flags: Flags): Promise<void> {
+  const { url, trial } = study;
+  if (url === undefined) throw new InputError("--interference measures a running server; give --url");
+  const { measureInterference } = await import("../measure/load/interference.js");
+  const { batchSizes = DEFAULT_BATCH_SIZES, prefillLengths = DEFAULT_PREFILL_LENGTHS } = flags;
+  const result = await interruptible(async (signal) => {
+    const model = await servedModel(study, url, signal);
+    return measureInterference({ url, model, trial, batchSizes, prefillLengths }, signal);
+  });
+  const rows = result.summary.map((row) =>
+    [
+      row.decode_batch_size,
+      row.new_prefill_tokens,
+      row.prefill_ttft_ms,
+      row.baseline_tpot_ms,
+      row.effective_tpot_during_ms,
+      row.interference_penalty_x,
+    ].map(formatNumber),
+  );
+  if (flags.json) printJson(result);
+  else
+    print(
+      textTable(["streams", "prompt tokens", "prefill ms", "TPOT ms", "TPOT during ms", "penalty"], rows),
+    );
+  if (flags.out !== undefined) save(flags.out, JSON.stringify(result, null, 2));
+}
+
+function save(path: string, text: string): void {
+  replaceFile(path, text.endsWith("\n") ? text : `${text}\n`);
+  printAside(`Wrote ${path}.`);
+}
+
+function describe(how: string, point: Point): string {
+  const statistics = ["mean", "p50", "p90", "p95", "p99"];
+  const rows = LATENCIES.flatMap((latency) => {
+    const values = statistics.map((statistic) => numberAt(point, `${latency}_${statistic}_ms`));
+    const cells = values.map((ms) => (ms === undefined ? "" : formatNumber(ms)));
+    return cells.some(Boolean) ? [[`${latency.toUpperCase()} ms`, ...cells]] : [];
+  });
+  const rate = (value: number | undefined, unit: string) =>
+    value === undefined ? [] : [`${formatNumber(value)} ${unit}`];
+  const cell = cellNamer([point])(point);
+  return [
+    harmless(
+      `${how}: ${[point.model, point.gpu, cell === "default" ? "" : cell, formatLoad(point)].filter(Boolean).join(", ")}`,
+    ),
+    "",
+    textTable(["", ...statistics], rows),
+    "",
+    `${counted(point.num_requests ?? 0, "request")}, ${point.failed_requests ?? 0} failed.`,
+    `${[...rate(point.output_tok_s, "output tok/s"), ...rate(point.request_throughput, "requests/s"), ...rate(tokSPerUserOf(point), "tok/s per user")].join(", ")}.`,
+    ...(point.pass_rate === undefined
+      ? []
+      : [`${formatPercent(point.pass_rate)} of requests met ${point.pass_rate_limits}.`]),
+    ...(isSaturated(point) ? ["Saturated: the server did not keep up with the offered rate."] : []),
+  ].join("\n");
+}

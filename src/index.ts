@@ -1,0 +1,85 @@
+/**
+ * slotune as a library. A study is the object form of a study file, or the path of one; results have the
+ * keys that `--json` prints. Everything exported here is kept stable from release to release.
+ */
+import { dirname } from "node:path";
+import type { Point } from "./core/point.js";
+import type { Study, StudyInput } from "./core/study.js";
+import type { Measurer } from "./measure/measurer.js";
+import { judgeTrust as judgeStudy, type TrustResult } from "./run/judge-trust.js";
+import { type Predictions, predictAt } from "./run/predict.js";
+import { readSources } from "./run/prepare.js";
+import type { TuneResult } from "./run/result.js";
+import { filterPoints } from "./run/select.js";
+import { type Simulated, simulateOnce, type Traffic } from "./run/single-trial.js";
+import { parseStudy, readStudy } from "./run/study-file.js";
+import { resumeRun, startRun } from "./run/tune.js";
+import { openTuner, type Tuner } from "./run/tuner.js";
+
+export { InputError } from "./core/errors.js";
+export type { FailureCause, Timings } from "./core/measurement.js";
+export type { Point, Setup } from "./core/point.js";
+export type { StudyInput } from "./core/study.js";
+export type { Measurer, Outcome, Server, Trial } from "./measure/measurer.js";
+export type { AskedTrial } from "./run/tuner.js";
+export type { Predictions, Simulated, Traffic, TrustResult, TuneResult, Tuner };
+
+export interface TuneOptions {
+  /** Runs the trials, in place of the study's engine. */
+  readonly measurer?: Measurer;
+  /** Aborting rejects the call, and leaves a run that can be resumed. */
+  readonly signal?: AbortSignal;
+}
+
+function studyOf(study: StudyInput | string): Promise<Study> | Study {
+  return typeof study === "string" ? readStudy(study) : parseStudy(study);
+}
+
+/** Runs a study into the run directory `out`, by default a new folder under runs/. */
+export async function tune(
+  study: StudyInput | string,
+  options: TuneOptions & { readonly out?: string } = {},
+): Promise<TuneResult> {
+  const { out, measurer, signal } = options;
+  const folder = typeof study === "string" ? dirname(study) : undefined;
+  return (await startRun(await studyOf(study), { out, measurer, signal, folder })).result;
+}
+
+/** Carries a run on, with a larger budget or more results if given. */
+export async function resume(
+  directory: string,
+  options: TuneOptions & Pick<StudyInput, "budget" | "measurements"> = {},
+): Promise<TuneResult> {
+  const { budget, measurements, measurer, signal } = options;
+  return (await resumeRun(directory, parseStudy({ budget, measurements }), { measurer, signal })).result;
+}
+
+/** The search as ask and tell, with no run directory. */
+export async function createTuner(study: StudyInput | string): Promise<Tuner> {
+  return openTuner(await studyOf(study));
+}
+
+/** Reads benchmark results from files, folders or globs. */
+export async function readPoints(
+  paths: string | readonly string[],
+  options: Pick<StudyInput, "model" | "where" | "set" | "columns"> = {},
+): Promise<{ points: Point[]; warnings: string[] }> {
+  const study = parseStudy({ ...options, measurements: paths });
+  const { measurements, warnings } = await readSources(study.measurements ?? [], study);
+  return { points: filterPoints(measurements, study).map(({ point }) => point), warnings };
+}
+
+/** Simulates the study's model, GPU and workload from the profile alone, in the cell that its `set` gives. */
+export async function simulate(study: StudyInput | string, traffic: Traffic): Promise<Simulated> {
+  return simulateOnce(await studyOf(study), traffic);
+}
+
+/** Predicts each query from the study's measurements, or from the profile when it has none. */
+export async function predict(study: StudyInput | string, queries: readonly Point[]): Promise<Predictions> {
+  return predictAt(await studyOf(study), queries);
+}
+
+/** Where the simulator can be believed. The study's measurements may be an ablation table or a run directory. */
+export async function judgeTrust(study: StudyInput | string): Promise<TrustResult> {
+  return judgeStudy(await studyOf(study));
+}

@@ -1,0 +1,92 @@
+/** The derived files of a run directory. Each is replaced atomically, and all can be rebuilt from the journal. */
+import { join } from "node:path";
+import { ABLATION_COLUMNS } from "../core/analyses.js";
+import type { Value } from "../core/point.js";
+import { formatCsv, formatPointsCsv } from "../import/csv-out.js";
+import type { Findings } from "../report/findings.js";
+import { renderMarkdown } from "../report/markdown.js";
+import type { Report } from "../report/model.js";
+import { deriveInterference } from "../sim/interference.js";
+import type { Trust } from "../trust/types.js";
+import { trustFromTable } from "../trust/verdicts.js";
+import { replaceFile } from "./files.js";
+import { toJson } from "./format.js";
+import type { TuneResult } from "./result.js";
+
+/** The run's own ablation where it has measurements, else the table that it was given. */
+export function trustOf({ ablation, measurements, models, study }: Findings): Trust {
+  return ablation && measurements.length === 0 ? trustFromTable(ablation, study.trust ?? {}) : models.trust();
+}
+
+export async function writeArtifacts(findings: Findings, report: Report, result: TuneResult): Promise<void> {
+  const write = (path: string, text: string) =>
+    replaceFile(join(findings.run.directory, path), text, { durable: false });
+  const { measurements, answer, context } = findings;
+  write("recommendation.json", `${toJson(result, 2)}\n`);
+  write("report.md", renderMarkdown(report));
+  write("report.html", (await import("../report/html.js")).renderHtml(report));
+
+  if (findings.mode === "plan") {
+    write(
+      "artifacts/plan.csv",
+      formatPointsCsv(answer.ranking.map(({ point }) => ({ ...point, evidence: "simulated" }))),
+    );
+  }
+  if (measurements.length > 0) {
+    const points = measurements.map(({ point, basis }) =>
+      basis === "simulated" ? { ...point, evidence: basis } : point,
+    );
+    write("artifacts/points.csv", formatPointsCsv(points));
+    const { coefficients = [], points: fitted = 0 } = findings.models.calibration() ?? {};
+    write("artifacts/calibration.json", `${toJson({ points: fitted, coefficients }, 2)}\n`);
+  }
+  if (measurements.length > 0 || findings.ablation) {
+    for (const [name, text] of Object.entries(trustFiles(trustOf(findings))))
+      write(`artifacts/${name}`, text);
+  }
+  if (report.pareto.length > 0) write("artifacts/pareto.csv", tableOf(report.pareto));
+  if (context.interference) {
+    write(
+      "artifacts/interference.csv",
+      tableOf(context.interference.map((row) => ({ ...row, ...deriveInterference(row) }))),
+    );
+  }
+}
+
+function trustFiles({ rows, metricErrors, cells }: Trust): Record<string, string> {
+  const spelt = (flag: boolean) => (flag ? "True" : "False");
+  const ablation = rows.map((row) => ({
+    ...row,
+    real_feasible: spelt(row.real_feasible),
+    sim_feasible: spelt(row.sim_feasible),
+  }));
+  const verdicts = cells.map(({ loads, inherited = false, ...verdict }) => {
+    return { ...verdict, inherited, load: loads?.kind, load_low: loads?.low, load_high: loads?.high };
+  });
+  const errors = metricErrors.map((error) => ({ ...error }));
+  return {
+    "profile-ablation.csv": formatCsv(ablation, ABLATION_COLUMNS),
+    "metric-errors.csv": formatCsv(errors, [
+      "mode",
+      "cell",
+      "role",
+      "metric",
+      "real",
+      "simulated",
+      "relative_error",
+    ]),
+    "trust.csv": formatCsv(verdicts, [
+      "cell",
+      "verdict",
+      "load",
+      "load_low",
+      "load_high",
+      "inherited",
+      "reason",
+    ]),
+  };
+}
+
+function tableOf(rows: readonly object[]): string {
+  return formatCsv(rows as Record<string, Value | undefined>[], [...new Set(rows.flatMap(Object.keys))]);
+}

@@ -1,0 +1,43 @@
+/** What a live study would launch. Nothing is started or written. */
+import { ruleOut } from "../catalog/fit.js";
+import { cellNamer } from "../core/cell.js";
+import { InputError } from "../core/errors.js";
+import { shellLine } from "../core/format.js";
+import type { Study } from "../core/study.js";
+import { checkEngine } from "../measure/engines/check.js";
+import { launchOf } from "../measure/engines/launch.js";
+import { type Origin, prepareRun } from "./prepare.js";
+import { problemOf, setupsOf } from "./problem.js";
+import { stateOf } from "./state.js";
+
+export interface PlannedLaunch {
+  readonly cell: string;
+  readonly command: string;
+  readonly argv: readonly string[];
+  /** Why it would not be started. */
+  readonly ruled_out?: string;
+}
+
+/** A real launch takes any free port. */
+const SHOWN_ADDRESS = { host: "127.0.0.1", port: 8000 };
+
+export async function plannedLaunches(study: Study, origin: Origin): Promise<PlannedLaunch[]> {
+  const { engine, launcher } = study;
+  if (!engine)
+    throw new InputError("--dry-run shows what an engine would launch, and none is given; add --engine vllm");
+  const run = await prepareRun(study, origin);
+  const { candidates, context } = problemOf(run, stateOf(run));
+  const cells = setupsOf(candidates);
+  checkEngine(engine, cells, { launcher, dryRun: true });
+  const nameOf = cellNamer(cells);
+  return cells.map((cell) => {
+    const { argv, env } = launchOf(engine, cell, SHOWN_ADDRESS);
+    const variables = Object.entries(env).map(([name, value]) => `${name}=${shellLine([value])}`);
+    return {
+      cell: nameOf(cell),
+      command: [...variables, shellLine(argv)].join(" "),
+      argv,
+      ruled_out: ruleOut(cell, context),
+    };
+  });
+}

@@ -1,0 +1,175 @@
+/** Works out everything that a run's journal supports. Nothing is written. */
+import { join } from "node:path";
+import { cellNamer, setupKey } from "../core/cell.js";
+import { formatLoad } from "../core/format.js";
+import type { Measurement } from "../core/measurement.js";
+import { type Point, setupOf } from "../core/point.js";
+import type { Study } from "../core/study.js";
+import type { Findings } from "../report/findings.js";
+import { answerOf, rankJudgements } from "../search/answer.js";
+import { fitModels } from "../search/models.js";
+import { plan } from "../search/plan.js";
+import { skippedCells, suggest } from "../search/propose.js";
+import type { Answer, Problem } from "../search/types.js";
+import { dataWarnings } from "../search/warnings.js";
+import { judgeAblation } from "./ablation-input.js";
+import type { Run } from "./directory.js";
+import { nextCommand } from "./next-command.js";
+import { problemOf, setupsOf } from "./problem.js";
+import { currentMeasurements, measurementsOf, passed, type State, stateOf } from "./state.js";
+import { historyOf } from "./steps.js";
+import { overrideStudy } from "./study-file.js";
+import { completed } from "./subject.js";
+
+const NEXT_TRIALS = 3;
+
+/** Another question to put to the same points. */
+export interface Question {
+  readonly study?: Study;
+  readonly baseline?: Point;
+}
+
+export async function findingsOf(run: Run, question: Question = {}): Promise<Findings> {
+  const { manifest, directory } = run;
+  const recorded = stateOf(run);
+  const study = overrideStudy(recorded.study, question.study ?? {});
+  const state = repriced({ ...recorded, study });
+  const hasPoints = state.imported.length > 0;
+  // A plan that has been given results is answered from them.
+  const mode = manifest.mode === "plan" && hasPoints ? "results" : manifest.mode;
+  const problem = problemOf(run, state);
+  const { slo, objective, context } = problem;
+  const history = historyOf(state);
+  const { measurements } = history;
+  const setups = setupsOf(problem.candidates);
+  const ablation = state.imports.flatMap((event) => event.ablation);
+
+  const byKnobs = cellNamer([...measurements.map(({ point }) => point), ...setups]);
+  const nameOf = (point: Point) =>
+    mode === "ablation" ? String(point.label ?? byKnobs(point)) : byKnobs(point);
+  const judged = () =>
+    answerOf(mode === "plan" ? plan(problem) : evidenceOf(mode, state, problem), slo, objective, nameOf);
+  let answer =
+    mode === "ablation"
+      ? rankJudgements(await judgeAblation(ablation, slo), slo, "throughput", nameOf)
+      : judged();
+  // Simulation alone cannot show that nothing meets the SLO, any more than that something does.
+  if (mode === "plan") answer = { ...answer, status: "unproven" };
+
+  const suggests = (mode === "results" || mode === "plan") && setups.length > 0;
+  const next = (suggests ? suggest(problem, history, NEXT_TRIALS) : []).map((prediction, index) => {
+    const resultPath = join(directory, `next-${state.imports.length}-${index + 1}.csv`);
+    return { prediction, command: nextCommand(prediction.setup, study, slo, resultPath) };
+  });
+  const stopped = question.study?.slo || question.study?.objective ? undefined : state.stopped;
+  return {
+    mode,
+    example: manifest.example && state.imports.length <= 1,
+    study,
+    slo,
+    objective,
+    scenario: manifest.scenario,
+    context,
+    measurements,
+    trials: state.trials.map(({ id, setup, reason, purpose, restarted, outcome }) => {
+      return {
+        id,
+        setup,
+        reason,
+        confirms: purpose === "confirm",
+        restarted,
+        outcome,
+        pass: passed(outcome, slo),
+      };
+    }),
+    answer,
+    models: fitModels(problem, measurements),
+    next,
+    skipped: stopped?.skipped ?? (mode === "plan" ? skippedCells(problem, history) : []),
+    candidates: setups.length,
+    stopReason: stopped?.reason,
+    baseline: question.baseline ?? manifest.baseline,
+    ablation: ablation.length > 0 ? ablation : undefined,
+    warnings: [
+      ...new Set([
+        ...runWarnings(run, state, answer, problem, nameOf),
+        ...(mode === "plan" ? [] : dataWarnings(answer, slo)),
+      ]),
+    ],
+    nameOf,
+    run: {
+      directory,
+      toolVersion: manifest.tool_version,
+      seed: manifest.seed,
+      argv: manifest.argv,
+      inputs: state.imports.flatMap(({ files }) => files),
+    },
+  };
+}
+
+/** A price given after the run applies to the points that had none. */
+function repriced(state: State): State {
+  const { gpu_price } = state.study;
+  if (gpu_price === undefined) return state;
+  const price = <Item extends Measurement>(item: Item) => ({
+    ...item,
+    point: completed(item.point, { gpu_price }, {}),
+  });
+  const trials = state.trials.map((trial) =>
+    trial.outcome.kind === "measured" ? { ...trial, outcome: price(trial.outcome) } : trial,
+  );
+  return { ...state, trials, imported: state.imported.map(price) };
+}
+
+/** Where the tuner ran servers itself, only its own trials can win. A verification that failed counts against its point. */
+function evidenceOf(mode: Findings["mode"], state: State, { slo }: Problem): Measurement[] {
+  const ownOnly = mode !== "results" && mode !== "replay" && state.trials.length > 0;
+  const evidence = ownOnly
+    ? currentMeasurements(state.trials)
+    : [...state.imported, ...measurementsOf(state.trials)];
+  const latest = new Map(state.verifications.map((trial) => [setupKey(trial.setup), trial]));
+  return evidence.flatMap((measurement, index) => {
+    const key = latest.size > 0 ? setupKey(measurement.point) : "";
+    const check = latest.get(key);
+    const [result] = check && !passed(check.outcome, slo) ? measurementsOf([check]) : [];
+    if (!result || evidence.findLastIndex(({ point }) => setupKey(point) === key) !== index)
+      return [measurement];
+    const point = { ...result.point, engine_version: undefined, ...setupOf(measurement.point) };
+    // Without its timings it is not pooled away: repeats that straddle a limit never give `met`.
+    return [measurement, { point, basis: measurement.basis, confirms: true }];
+  });
+}
+
+function runWarnings(
+  run: Run,
+  state: State,
+  answer: Answer,
+  { slo }: Problem,
+  nameOf: (point: Point) => string,
+): string[] {
+  const { mode } = run.manifest;
+  const warnings = [...run.notices];
+  if (!state.stopped && mode !== "results" && mode !== "plan" && mode !== "ablation") {
+    warnings.push("The search has not finished, so a better point may be untried; tune resume continues it.");
+  }
+  const verification = state.verifications.at(-1);
+  if (verification && !passed(verification.outcome, slo)) {
+    const { setup, outcome } = verification;
+    const how = outcome.kind === "failed" ? `could not be measured: ${outcome.message}` : "missed the SLO.";
+    warnings.push(`When last verified, ${nameOf(setup)} at ${formatLoad(setup)} ${how}`);
+  }
+  const { best } = answer;
+  const recorded = best
+    ? run.replay.filter(({ point }) => setupKey(point) === setupKey(best.point)).length
+    : 0;
+  if (best && recorded > best.repeats.length) {
+    warnings.push(
+      `The table has repeats of the best point that the budget left unread; tune resume --budget reads them.`,
+    );
+  }
+  return [
+    ...warnings,
+    ...state.imports.flatMap((event) => event.warnings),
+    ...state.trials.flatMap(({ outcome }) => (outcome.kind === "measured" ? (outcome.warnings ?? []) : [])),
+  ];
+}

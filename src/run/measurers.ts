@@ -1,0 +1,48 @@
+/** The measurer that a study asks for. Each is loaded only when it is used. */
+import { resolve } from "node:path";
+import { InputError } from "../core/errors.js";
+import type { Study } from "../core/study.js";
+import type { Measurer } from "../measure/measurer.js";
+import { replayMeasurer } from "../measure/replay.js";
+import type { RunData } from "./directory.js";
+import { problemOf, setupsOf } from "./problem.js";
+import { stateOf } from "./state.js";
+import { requireWorkload } from "./subject.js";
+
+/** Undefined when the study gives no way to measure. Refuses what could not work, before anything is written. */
+export async function measurerFor(
+  run: RunData,
+  study: Study,
+  directory: string,
+): Promise<Measurer | undefined> {
+  const { manifest } = run;
+  const { engine, url, trial, launcher, gpus } = study;
+  if (launcher?.kind === "slurm" && (!engine || engine.kind === "simulated")) {
+    throw new InputError("the slurm launcher needs an engine to start; add --engine, or remove the launcher");
+  }
+  if (study.replay !== undefined) return replayMeasurer(run.replay);
+  if (url !== undefined) {
+    if ((study.parallel ?? 1) > 1)
+      throw new InputError("trials on one server would disturb each other; remove --parallel");
+    if (/\/\/[^/]*@|[?#]/.test(url)) {
+      throw new InputError(
+        "the URL holds credentials or a query, which would be stored; put the key in OPENAI_API_KEY",
+      );
+    }
+    const { urlMeasurer } = await import("../measure/load/url-measurer.js");
+    const workload = requireWorkload(study, manifest.scenario, run.trace);
+    return urlMeasurer({ url, model: manifest.scenario.model, workload, trial });
+  }
+  if (engine === undefined) return undefined;
+  const { context, candidates } = problemOf(run, stateOf(run));
+  if (engine.kind === "simulated") {
+    return (await import("../measure/simulated.js")).simulatedMeasurer(context, manifest.seed);
+  }
+  const workload = requireWorkload(study, manifest.scenario, run.trace);
+  const cwd = manifest.study_folder ?? process.cwd();
+  (await import("../measure/engines/check.js")).checkEngine(engine, setupsOf(candidates), { cwd, launcher });
+  const options = { engine, workload, trial, directory: resolve(directory), cwd, gpus };
+  if (launcher?.kind === "slurm")
+    return (await import("../measure/slurm/measurer.js")).slurmMeasurer({ ...options, launcher });
+  return (await import("../measure/local/measurer.js")).localMeasurer(options);
+}

@@ -1,0 +1,119 @@
+/** Turns a run's study and data into the problem that the search solves. */
+import { cellKey, setupKey } from "../core/cell.js";
+import { maxBy, uniqueBy } from "../core/collections.js";
+import { loadKeys, loadOf, type Point, partOf, type Setup, setupOf } from "../core/point.js";
+import { parseSlo } from "../core/slo.js";
+import { cellsOf, type LoadRange, type Space } from "../core/space.js";
+import type { Study } from "../core/study.js";
+import type { Candidates, Problem } from "../search/types.js";
+import type { RunData } from "./directory.js";
+import { gpuNameOf, matchesValue, withinLimits } from "./select.js";
+import { liveVersion, type State } from "./state.js";
+import { completed, contextOf } from "./subject.js";
+
+export const DEFAULT_OBJECTIVE = "throughput";
+
+export function problemOf(run: RunData, state: State): Problem {
+  const { manifest, trace } = run;
+  const { study } = state;
+  const interference = state.imports.flatMap((event) => event.interference);
+  return {
+    slo: parseSlo(study.slo ?? []),
+    objective: study.objective ?? DEFAULT_OBJECTIVE,
+    seed: manifest.seed,
+    candidates: candidatesOf(run, state),
+    context: contextOf(study, { scenario: manifest.scenario, trace }, manifest.model_config, interference),
+    trust: study.trust ?? {},
+  };
+}
+
+export function setupsOf(candidates: Candidates): readonly Setup[] {
+  return candidates.kind === "table" ? candidates.setups : candidates.cells;
+}
+
+function candidatesOf({ manifest, replay }: RunData, state: State): Candidates {
+  const { mode, scenario } = manifest;
+  const { study } = state;
+  if (mode === "replay") {
+    const setups = replay.map(({ point }) => setupOf(point));
+    return { kind: "table", setups: uniqueBy(setups, setupKey) };
+  }
+  const points = state.imported.map(({ point }) => point);
+  const fromResults = mode === "results" || mode === "ablation";
+  const cellAt = (knobs: Point) => ({ ...completed(knobs, study, scenario), ...scenario });
+  const listed = fromResults && !study.space ? [] : cellsOf(study.space ?? defaultSpace(study, mode));
+  const base = fromResults ? sharedKnobs(points) : liveKnobs(state, points);
+  const all = [
+    ...(fromResults ? points.map((point) => cellAt(partOf(point, "knob", "price"))) : []),
+    ...listed.map((knobs) =>
+      cellAt({ ...base, ...knobs, ...(fromResults ? {} : partOf(study.set ?? {}, "knob")) }),
+    ),
+  ];
+  const filters = Object.entries(partOf(study.where ?? {}, "knob"));
+  const cells = uniqueBy(all, cellKey).filter(
+    (cell) =>
+      withinLimits(cell, study) &&
+      filters.every(
+        ([key, value]) => cell[key] === undefined || value === undefined || matchesValue(cell, key, value),
+      ),
+  );
+
+  const load = statedLoad(study) ?? measuredLoad(points);
+  if (load || !fromResults) return { kind: "space", cells, load: load ?? { kind: "rate" } };
+  // The points were all sent at once, or state no load, so only the cell is left to choose.
+  const only = points[0] && loadOf(points[0]);
+  return { kind: "table", setups: cells.map((cell) => ({ ...cell, ...(only && loadKeys(only)) })) };
+}
+
+/** What is searched when the study has no `space`. */
+function defaultSpace(study: Study, mode: RunData["manifest"]["mode"]): Space {
+  const kind = study.engine?.kind;
+  if (mode === "url" || kind === "command") return {};
+  if (kind === "llamacpp") return { max_num_seqs: [1, 2, 4, 8, 16] };
+  const tp = [1, 2, 4, 8, 16].filter((size) => size <= (study.gpus ?? 1));
+  const batching = {
+    tp,
+    max_num_seqs: [16, 32, 64, 128, 256, 512],
+    max_num_batched_tokens: [2048, 8192, 16384],
+  };
+  // A connector needs software of its own, so a live run tries one only when told to.
+  return mode === "live"
+    ? batching
+    : { ...batching, enforce_eager: [false, true], kv_connector: ["none", "mooncake_both"] };
+}
+
+/** The knobs on which all the points agree, which a new cell is taken to share. */
+function sharedKnobs(points: readonly Point[]): Point {
+  const knobs = Object.entries(partOf(points[0] ?? {}, "knob"));
+  return Object.fromEntries(
+    knobs.filter(([key, value]) => key !== "gpus" && points.every((point) => point[key] === value)),
+  );
+}
+
+function liveKnobs({ study, trials }: State, points: readonly Point[]): Point {
+  const gpu = gpuNameOf(study);
+  const kind = study.engine?.kind;
+  const knobs = {
+    // In the spelling of the imported points, so that both count as one GPU.
+    gpu: gpu && (points.find((point) => matchesValue(point, "gpu", gpu))?.gpu ?? gpu),
+    engine: kind === "command" || kind === "simulated" ? undefined : kind,
+    engine_version: liveVersion(trials),
+    gpus: study.url === undefined ? undefined : study.gpus,
+  };
+  return partOf(knobs, "knob");
+}
+
+export function statedLoad({ load }: Study): LoadRange | undefined {
+  const range = load?.request_rate ?? load?.concurrency;
+  const kind = load?.request_rate ? "rate" : "concurrency";
+  if (!Array.isArray(range)) return range && { kind, ...range };
+  const values = [...new Set(range)].sort((a, b) => a - b);
+  return { kind, values, min: values[0], max: values.at(-1) };
+}
+
+function measuredLoad(points: readonly Point[]): LoadRange | undefined {
+  const kinds = points.map((point) => loadOf(point)?.kind);
+  const usable = (["rate", "concurrency"] as const).filter((kind) => kinds.includes(kind));
+  const kind = maxBy(usable, (candidate) => kinds.filter((other) => other === candidate).length);
+  return kind && { kind };
+}

@@ -1,0 +1,135 @@
+/** One setup, simulated or measured, with no search and no run directory. */
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { InputError } from "../core/errors.js";
+import type { Measurement } from "../core/measurement.js";
+import { loadOf, type Point, partOf, type Setup } from "../core/point.js";
+import { limitsText, readPassRate } from "../core/reading.js";
+import { parseSlo, passLimits } from "../core/slo.js";
+import type { Study } from "../core/study.js";
+import { traceRate } from "../core/workload.js";
+import type { Measured, Outcome } from "../measure/measurer.js";
+import { profileSimulator, whyNotSimulated } from "../sim/profile.js";
+import type { Bottleneck } from "../sim/simulator.js";
+import { DEFAULT_SEED } from "./prepare.js";
+import { completed, contextOf, readConfigOf, readSubject, requireWorkload, type Subject } from "./subject.js";
+
+/** The load, and how many requests to send. A trace with no load is sent as recorded. */
+export interface Traffic {
+  readonly request_rate?: number | "inf";
+  readonly concurrency?: number;
+  readonly requests?: number;
+}
+
+export interface Simulated {
+  readonly point: Point;
+  /** What held requests back the most. */
+  readonly bottleneck: Bottleneck;
+  readonly warnings: readonly string[];
+}
+
+const DEFAULT_SIMULATED_REQUESTS = 1000;
+const DEFAULT_MEASURED_REQUESTS = 200;
+const REQUESTS_PER_CLIENT = 5;
+
+async function describe(
+  study: Study,
+  { requests, ...load }: Traffic,
+  usual: number,
+): Promise<{ subject: Subject; setup: Setup; requests: number }> {
+  const subject = await readSubject(study);
+  const { scenario, trace } = subject;
+  if (load.request_rate !== undefined && load.concurrency !== undefined) {
+    throw new InputError("both --rate and --concurrency are given; keep one");
+  }
+  const recorded = trace && traceRate(trace);
+  const stated = partOf({ ...study.set, ...partOf(load, "load") }, "knob", "price", "load");
+  const asRecorded: Point =
+    recorded && !loadOf(stated) ? { request_rate: Number.isFinite(recorded) ? recorded : "inf" } : {};
+  const setup = completed({ ...stated, ...asRecorded }, study, scenario);
+  requireWorkload(study, scenario, trace);
+  if (!loadOf(setup)) throw new InputError("no load is given; add --rate R (requests/s) or --concurrency C");
+  const count =
+    requests ?? trace?.requests.length ?? Math.max(usual, REQUESTS_PER_CLIENT * (setup.concurrency ?? 0));
+  return { subject, setup, requests: count };
+}
+
+export async function simulateOnce(study: Study, traffic: Traffic): Promise<Simulated> {
+  const { subject, setup, requests } = await describe(study, traffic, DEFAULT_SIMULATED_REQUESTS);
+  const context = contextOf(study, subject, await readConfigOf(study, subject.scenario));
+  const simulation = profileSimulator(context, { seed: study.seed ?? DEFAULT_SEED, requests })(setup);
+  if (!simulation) throw new InputError(`cannot simulate: ${whyNotSimulated(setup, context)}`);
+  const point = { ...withPassRate(simulation, study), evidence: "simulated" };
+  return { point, bottleneck: simulation.bottleneck, warnings: subject.warnings };
+}
+
+/** Loads the server at the study's `url`, or one that it launches with the study's engine and then stops. */
+export async function measureOnce(
+  study: Study,
+  traffic: Traffic,
+  signal: AbortSignal,
+  cwd = process.cwd(),
+): Promise<Measured> {
+  const { subject, setup, requests } = await describe(study, traffic, DEFAULT_MEASURED_REQUESTS);
+  const workload = requireWorkload(study, subject.scenario, subject.trace);
+  const { url, engine, trial, gpus } = study;
+  const seed = study.seed ?? DEFAULT_SEED;
+  let outcome: Outcome;
+  if (url !== undefined) {
+    const model = await servedModel(study, url, signal);
+    const { runLoad } = await import("../measure/load/run-load.js");
+    outcome = await runLoad(
+      { url, model, setup: { ...setup, model }, workload, trial, requests, seed },
+      signal,
+    );
+  } else if (engine && engine.kind !== "simulated") {
+    if (setup.model === undefined) throw new InputError("no model is given to launch; add --model");
+    (await import("../measure/engines/check.js")).checkEngine(engine, [setup], { cwd });
+    const { localMeasurer } = await import("../measure/local/measurer.js");
+    const directory = mkdtempSync(join(tmpdir(), "slotune-bench-"));
+    const exactly = { ...trial, min_requests: requests, max_requests: requests };
+    const measurer = localMeasurer({ engine, workload, trial: exactly, directory, cwd, gpus });
+    const launched = engine.kind === "command" ? setup : { engine: engine.kind, ...setup };
+    try {
+      const server = await measurer.open(launched, signal);
+      outcome = await server.measure(
+        { id: 1, setup: launched, slo: parseSlo(study.slo ?? "error_rate<=100%"), seed },
+        signal,
+      );
+      await server.close();
+    } finally {
+      await measurer.close?.();
+      rmSync(directory, { recursive: true, force: true });
+    }
+  } else throw new InputError("there is no server to load; give --url, or --engine to launch one");
+
+  if (outcome.kind === "failed")
+    throw new Error([outcome.message, outcome.logTail].filter(Boolean).join("\n"));
+  return {
+    ...outcome,
+    point: withPassRate(outcome, study),
+    warnings: [...subject.warnings, ...(outcome.warnings ?? [])],
+  };
+}
+
+/** The study's model, or else the only one that the server offers. */
+export async function servedModel(study: Study, url: string, signal: AbortSignal): Promise<string> {
+  const { models } = await (await import("../measure/load/probe.js")).probeServer(url, study.trial, signal);
+  const model = study.model ?? (models.length === 1 ? models[0] : undefined);
+  if (model !== undefined) return model;
+  throw new InputError(
+    `name the model with --model; the server offers ${models.join(", ") || "no list of them"}`,
+  );
+}
+
+function withPassRate(measurement: Measurement, { slo }: Study): Point {
+  const { pass_rate: _rate, pass_rate_limits: _limits, ...point } = measurement.point;
+  const limits = slo ? passLimits(parseSlo(slo)) : [];
+  if (limits.length === 0) return point;
+  return {
+    ...point,
+    pass_rate: readPassRate(measurement, limits).value,
+    pass_rate_limits: limitsText(limits),
+  };
+}

@@ -1,0 +1,198 @@
+/** Starting, resuming and reporting on a run. */
+import { cellKey } from "../core/cell.js";
+import { InputError } from "../core/errors.js";
+import { counted } from "../core/format.js";
+import type { Measurement } from "../core/measurement.js";
+import type { Point } from "../core/point.js";
+import { scenarioConflicts } from "../core/scenario.js";
+import type { Study } from "../core/study.js";
+import type { Measurer } from "../measure/measurer.js";
+import type { Findings } from "../report/findings.js";
+import { buildReport, type Report } from "../report/model.js";
+import { writeArtifacts } from "./artifacts.js";
+import {
+  createRun,
+  freshDirectory,
+  type OpenRun,
+  openRun,
+  type Run,
+  type RunData,
+  readRun,
+  refuseUsedDirectory,
+} from "./directory.js";
+import { findingsOf } from "./findings.js";
+import { type Control, runLoop } from "./loop.js";
+import { measurerFor } from "./measurers.js";
+import { baselineOf, completeAll, type Origin, prepareRun, readSources } from "./prepare.js";
+import { resultOf, type TuneResult } from "./result.js";
+import { filterPoints, pickScenario, withinLimits } from "./select.js";
+import { stateOf } from "./state.js";
+import { readSubject } from "./subject.js";
+
+export interface Conclusion {
+  readonly findings: Findings;
+  readonly report: Report;
+  readonly result: TuneResult;
+}
+
+export interface RunOptions extends Control {
+  /** Runs the trials, in place of the study's engine. */
+  readonly measurer?: Measurer;
+  /** Called once the run directory is ready, before any trial. */
+  readonly onOpen?: (run: Run) => void;
+}
+
+export async function startRun(
+  study: Study,
+  options: RunOptions & Origin & { out?: string },
+): Promise<Conclusion> {
+  if (options.out !== undefined) refuseUsedDirectory(options.out);
+  const data = await prepareRun(study, { ...options, ownMeasurer: options.measurer !== undefined });
+  const directory = options.out ?? freshDirectory(nameFor(data));
+  const measurer = options.measurer ?? (await measurerFor(data, data.manifest.study, directory));
+  createRun(directory, data);
+  return withRun(directory, (run) => carryOn(run, measurer, options));
+}
+
+/** Of `changes`, the budget and `parallel` are taken, and `measurements` are added. The subject must be the same. */
+export function resumeRun(directory: string, changes: Study, options: RunOptions): Promise<Conclusion> {
+  return withRun(directory, async (run) => {
+    await refuseOtherSubject(run, changes);
+    const { budget, parallel } = changes;
+    const study = { ...stateOf(run).study, ...(parallel && { parallel }) };
+    const measurer = options.measurer ?? (await measurerFor(run, study, directory));
+    if (!measurer && run.manifest.mode === "live") {
+      throw new InputError(
+        `${directory} was measured by a program's own measurer; resume it from that program`,
+      );
+    }
+    if (changes.measurements) await addResults(run, changes, options);
+    if (Object.keys(budget ?? {}).length > 0 || parallel)
+      run.record({ event: "changed", study: { budget, parallel } });
+    return carryOn(run, measurer, options);
+  });
+}
+
+/** Answers from the run's points, for its own study or with `changes` to it. The directory is not touched. */
+export async function reportOn(directory: string, changes: Study = {}): Promise<Conclusion> {
+  const findings = await findingsOf(readRun(directory), {
+    study: changes,
+    baseline: await baselineOf(changes),
+  });
+  if (
+    findings.objective === "cost" &&
+    findings.measurements.some(({ point }) => point.price_per_hour === undefined)
+  ) {
+    throw new InputError("the cost objective needs a price for every cell; give --gpu-price");
+  }
+  return conclude(findings);
+}
+
+export async function withRun<Result>(
+  directory: string,
+  use: (run: OpenRun) => Promise<Result>,
+): Promise<Result> {
+  const run = await openRun(directory);
+  try {
+    return await use(run);
+  } finally {
+    run.close();
+  }
+}
+
+/** Rebuilds the reports and artifacts from the journal. */
+export async function publish(run: Run): Promise<Conclusion> {
+  const conclusion = conclude(await findingsOf(run));
+  await writeArtifacts(conclusion.findings, conclusion.report, conclusion.result);
+  return conclusion;
+}
+
+function conclude(findings: Findings): Conclusion {
+  const report = buildReport(findings);
+  return { findings, report, result: resultOf(findings, report) };
+}
+
+async function carryOn(
+  run: OpenRun,
+  measurer: Measurer | undefined,
+  options: RunOptions,
+): Promise<Conclusion> {
+  options.onOpen?.(run);
+  const { stopped } = stateOf(run);
+  try {
+    if (measurer && (!stopped || stopped.all_failed)) await runLoop(run, measurer, options);
+  } finally {
+    await measurer?.close?.();
+  }
+  return publish(run);
+}
+
+function nameFor({ manifest: { study, scenario, mode } }: RunData): string {
+  return study.name ?? scenario.model?.split("/").at(-1) ?? mode;
+}
+
+async function refuseOtherSubject({ manifest, directory }: Run, changes: Study): Promise<void> {
+  const { model, ...workload } = (await readSubject(changes)).scenario;
+  const known: Point = { prefix_len: 0, burstiness: 1, ...manifest.scenario };
+  const changed = Object.keys(workload).filter(
+    (key) => known[key] !== undefined && known[key] !== workload[key],
+  );
+  if (model !== undefined && model !== known.model && model !== manifest.study.model)
+    changed.unshift("model");
+  const [key] = changed;
+  if (key === undefined) return;
+  const wanted = key === "model" ? model : workload[key];
+  throw new InputError(
+    `${directory} is a run for ${key} ${known[key] ?? "(unstated)"}, and its trials do not apply to ${wanted}; start a new run`,
+  );
+}
+
+async function addResults(run: OpenRun, changes: Study, { onProgress }: Control): Promise<void> {
+  const { study, imports, imported } = stateOf(run);
+  const { scenario, mode } = run.manifest;
+  const known = new Set(imports.flatMap(({ files }) => files.map(({ sha256 }) => sha256)));
+  const reading = { ...study, set: { ...study.set, ...changes.set } };
+  for (const source of changes.measurements ?? []) {
+    let inputs = await readSources([source], reading);
+    const fresh = inputs.files.filter(({ sha256 }) => !known.has(sha256));
+    if (fresh.length < inputs.files.length) {
+      const text = `Skipped ${counted(inputs.files.length - fresh.length, "file")} of ${source.path}: already in the run.`;
+      onProgress?.({ kind: "notice", text });
+      if (fresh.length === 0) continue;
+      inputs = await readSources(
+        fresh.map(({ path }) => ({ ...source, path })),
+        reading,
+      );
+    }
+    const matching = filterPoints(inputs.measurements, { model: scenario.model, where: study.where });
+    const { kept, warnings } = pickScenario(matching, scenario);
+    const usable = kept.filter(({ point }) => withinLimits(point, study) || mode === "live");
+    const [stray] = matching;
+    if (stray && usable.length === 0) {
+      const keys = scenarioConflicts({ ...stray.point, model: undefined }, scenario);
+      const differences = keys.map((key) => `${key} is ${stray.point[key]}, not ${scenario[key]}`).join("; ");
+      throw new InputError(
+        `${source.path} does not belong to this run: ${differences || "its GPUs differ"}; start a new run`,
+      );
+    }
+    for (const { sha256 } of fresh) known.add(sha256);
+    run.record({
+      event: "imported",
+      id: Math.max(0, ...stateOf(run).imports.map(({ id }) => id)) + 1,
+      files: fresh.map(({ path, sha256 }) => ({ path, sha256 })),
+      measurements: completeAll(usable, study, scenario).map((added) => onKnownCell(added, imported)),
+      ablation: inputs.ablation,
+      interference: inputs.interference,
+      warnings: [...warnings, ...inputs.warnings],
+    });
+  }
+}
+
+/** A new result that differs from a known cell only by naming its engine, which the old ones did not, is of that cell. */
+function onKnownCell(added: Measurement, imported: readonly Measurement[]): Measurement {
+  const unstated = ["engine", "engine_version"].filter((key) =>
+    imported.every(({ point }) => point[key] === undefined),
+  );
+  const point = Object.fromEntries(Object.entries(added.point).filter(([key]) => !unstated.includes(key)));
+  return imported.some((old) => cellKey(old.point) === cellKey(point)) ? { ...added, point } : added;
+}
