@@ -6,7 +6,7 @@ import type { EngineConfig } from "../../core/study.js";
 import type { Dialect, Flag, GpuSize } from "./dialect.js";
 import { llamacpp } from "./llamacpp.js";
 import { sglang } from "./sglang.js";
-import { type Environment, fill, placeholdersIn } from "./template.js";
+import { type Environment, fill, placeholdersIn, variablesIn } from "./template.js";
 import { vllm } from "./vllm.js";
 
 export interface Launch {
@@ -64,6 +64,15 @@ export function defaultKnobs(kind: EngineConfig["kind"], gpu?: GpuSize): Cell {
 /** Every word of the engine in which blanks are filled. */
 export function wordsOf({ command = [], args = [], env = {}, stop = [] }: EngineConfig): string[] {
   return [...command, ...args, ...Object.values(env), ...stop];
+}
+
+/** The entries of engine.env that are the same for every launch, and whose variables `environment` has. */
+export function engineEnv({ env = {} }: EngineConfig, environment: Environment): Record<string, string> {
+  const isKnown = (word: string) =>
+    placeholdersIn([word]).length === 0 &&
+    variablesIn([word]).every((name) => environment[name] !== undefined);
+  const known = Object.entries(env).filter(([, word]) => isKnown(word));
+  return Object.fromEntries(known.map(([name, word]) => [name, fill(word, String, environment)]));
 }
 
 /** The flags for the setup's knobs, but for knobs that the engine's own words place with `{knob}`. */

@@ -47,7 +47,7 @@ const IMPLIED: Setup = {
 function slotsOf(setup: Setup, { args = [] }: EngineConfig): number {
   const at = args.findLastIndex((arg) => arg === "-np" || arg === "--parallel");
   const slots = Number(setup.max_num_seqs ?? setup.parallel ?? (at < 0 ? 1 : args[at + 1]));
-  return slots > 1 ? slots : 1;
+  return Math.max(1, slots || 1);
 }
 
 export const llamacpp: Dialect = {

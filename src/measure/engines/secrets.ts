@@ -4,8 +4,8 @@ import { InputError } from "../../core/errors.js";
 import type { Setup } from "../../core/point.js";
 import type { EngineConfig, LauncherConfig, TrialConfig } from "../../core/study.js";
 import { redact, secretsIn } from "../load/secrets.js";
-import { wordsOf } from "./launch.js";
-import { type Environment, fill, variablesIn } from "./template.js";
+import { engineEnv, wordsOf } from "./launch.js";
+import { type Environment, variablesIn } from "./template.js";
 
 /** What redaction leaves in place of a secret. A reference reads as this, so text that redaction changes holds a literal. */
 const HIDDEN = redact("secret", ["secret"]);
@@ -64,12 +64,9 @@ export function secretsOf(engine: EngineConfig, trial: TrialConfig, environment:
     const value = environment[name] ?? "";
     return value.length >= SHORTEST_REFERRED_SECRET && !value.startsWith("/");
   });
-  const added = Object.entries(engine.env ?? {}).map(([name, word]) => [
-    name,
-    fill(word, String, environment),
-  ]);
+  const named = trial.api_key_env ? [trial.api_key_env] : [];
   return [
-    ...secretsIn(environment, [...referred, ...(trial.api_key_env ? [trial.api_key_env] : [])]),
-    ...secretsIn(Object.fromEntries(added)),
+    ...secretsIn(environment, [...referred, ...named]),
+    ...secretsIn(engineEnv(engine, environment), named),
   ];
 }

@@ -1,0 +1,44 @@
+# Tunes vLLM on one host with eight GPUs. Look at the commands first, then leave it to run:
+#
+#   tune --config configs/vllm.yaml --dry-run
+#   tune --config configs/vllm.yaml
+name: qwen3-32b
+model: Qwen/Qwen3-32B
+gpu: H100 SXM
+gpus: 8 # the most in use at once, taken from those that CUDA_VISIBLE_DEVICES allows
+slo: [ttft_p95<500, tpot_p90<50]
+objective: throughput # output tokens/s per GPU
+
+# Make this like your traffic, or give `trace: traffic.jsonl` in its place.
+workload: { input_len: 2048, output_len: 256, length_spread: 0.25, prefix_len: 512 }
+load:
+  request_rate: { min: 0.5, max: 64 }
+
+# Any other flag can be a knob: `async_scheduling: [true, false]` gives --[no-]async-scheduling.
+space:
+  tp: [1, 2, 4]
+  max_num_seqs: [32, 64, 128, 256]
+  max_num_batched_tokens: [2048, 8192]
+  enforce_eager: [false, true]
+  kv_connector: [none, cpu_64g] # presets such as mooncake_both and lmcache work here too
+
+engine:
+  kind: vllm
+  args: [--max-model-len, 8192, --gpu-memory-utilization, 0.92] # for every cell
+  connectors:
+    cpu_64g:
+      kv_connector: OffloadingConnector
+      kv_role: kv_both
+      kv_connector_extra_config: { cpu_bytes_to_use: 64000000000 }
+  startup_timeout: 45m # the first start downloads 65 GB
+  # Servers inherit your environment. To add to it, refer to a secret, and never write it here:
+  # env:
+  #   HF_TOKEN: ${TEAM_HF_TOKEN}
+
+trial:
+  time: 5m # at most; a trial ends as soon as its requests decide the SLO
+parallel: 2 # cells side by side, each on GPUs of its own
+budget: { trials: 24, time: 4h }
+
+# What you run today, so that the report can say whether a change is worth it.
+baseline: --tensor-parallel-size 2 --max-num-seqs 256 --max-num-batched-tokens 8192

@@ -1,0 +1,65 @@
+/** Ports on loopback. vLLM can share a port with a stale server without an error, so a free one is made sure of. */
+import { randomInt } from "node:crypto";
+import { readdirSync, readlinkSync } from "node:fs";
+import { createServer, type Server } from "node:net";
+import { type ProcessId, readProc } from "./processes.js";
+
+export const LOOPBACK = "127.0.0.1";
+
+/** Below the ports that outgoing connections and Kubernetes take, so that one stays free through a slow start. */
+const [FIRST_PORT, LAST_PORT] = [20_000, 29_999];
+const ATTEMPTS = 200;
+
+function bind(port: number): Promise<Server | undefined> {
+  return new Promise((resolve) => {
+    const holder = createServer((socket) => socket.destroy()).unref();
+    holder.once("error", () => resolve(undefined)).listen(port, LOOPBACK, () => resolve(holder));
+  });
+}
+
+/** A free even port. This process holds the odd one after it for life, so that no other runner picks the same. */
+export async function reservePort(): Promise<number> {
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    const port = FIRST_PORT + 2 * randomInt((LAST_PORT - FIRST_PORT + 1) / 2);
+    const reservation = await bind(port + 1);
+    const probe = reservation && (await bind(port));
+    if (probe) return new Promise((resolve) => probe.close(() => resolve(port)));
+    reservation?.close();
+  }
+  throw new Error(`no port from ${FIRST_PORT} to ${LAST_PORT} is free on ${LOOPBACK}`);
+}
+
+const LISTENING = "0A";
+/** 127.0.0.1 and the wildcard, as /proc/net/tcp and tcp6 spell them. */
+const REACHED_FROM_LOOPBACK = /^(?:0+|(?:0+FFFF0000)?0100007F)$/;
+
+/** The sockets that would answer on this port of loopback. Empty where there is no /proc. */
+export function listenersOn(port: number): string[] {
+  return `${readProc("net/tcp")}${readProc("net/tcp6")}`.split("\n").flatMap((line) => {
+    const fields = line.trim().split(/\s+/);
+    const [address = "", portHex = ""] = (fields[1] ?? "").split(":");
+    const answers = fields[3] === LISTENING && Number.parseInt(portHex, 16) === port;
+    return answers && REACHED_FROM_LOOPBACK.test(address) ? [`socket:[${fields[9]}]`] : [];
+  });
+}
+
+/** Whether `processes` hold all of `sockets`. Also true when one of them, such as sudo, hides what it holds. */
+export function holdAll(processes: readonly ProcessId[], sockets: readonly string[]): boolean {
+  const missing = new Set(sockets);
+  for (const { pid } of processes) {
+    try {
+      for (const descriptor of readdirSync(`/proc/${pid}/fd`)) missing.delete(targetOf(pid, descriptor));
+    } catch {
+      return true;
+    }
+  }
+  return missing.size === 0;
+}
+
+function targetOf(pid: number, descriptor: string): string {
+  try {
+    return readlinkSync(`/proc/${pid}/fd/${descriptor}`);
+  } catch {
+    return "";
+  }
+}
