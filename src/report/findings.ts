@@ -60,6 +60,8 @@ export interface Findings {
   readonly ablation?: readonly AblationRow[];
   readonly warnings: readonly string[];
   nameOf(point: Point): string;
+  /** A shell line that measures any setup, as a next trial's does. The report offers it for what is not known. */
+  commandFor?(setup: Setup): string;
   readonly run: {
     /** As the user would type it. */
     readonly directory: string;

@@ -1,0 +1,114 @@
+/** A tile for each cell, by two of its knobs. Further knobs give further panels. */
+import { varyingKnobs } from "../../core/cell.js";
+import { groupBy } from "../../core/collections.js";
+import { gpusOf, loadKeys, loadOf, type Point, partOf } from "../../core/point.js";
+import { cellsOf } from "../../core/space.js";
+import type { CellVerdict, Trust } from "../../trust/types.js";
+import type { Findings } from "../findings.js";
+import { subjectOf } from "../points.js";
+import type { TileChart } from "./chart.js";
+
+/** Past these, tiles or panels get too small or too many to read. */
+const MOST = { columns: 10, rows: 25, panels: 24, cells: 1000 };
+
+interface Placed {
+  readonly point: Point;
+  readonly verdict: CellVerdict;
+}
+
+export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChart[]; note?: string } {
+  const cells = placedCells(trust, findings);
+  if (cells.length < 2) return { charts: [] };
+  const labelOf = ({ point }: Placed, knob: string | undefined) =>
+    knob === undefined ? "" : String(point[knob] ?? "unstated");
+  const labelsOf = (knob: string | undefined) =>
+    [...new Set(cells.map((cell) => labelOf(cell, knob)))].sort((a, b) =>
+      a.localeCompare(b, "en", { numeric: true }),
+    );
+  const varying = varyingKnobs(cells.map(({ point }) => point));
+  const knobs = varying
+    .filter((knob) => knob !== "gpus" || !varying.some((other) => ["tp", "pp", "dp"].includes(other)))
+    .sort((a, b) => labelsOf(b).length - labelsOf(a).length);
+  // Columns have room only for short labels.
+  const across = knobs.find(
+    (knob) => labelsOf(knob).length <= MOST.columns && labelsOf(knob).join("").length <= 36,
+  );
+  const [down, ...rest] = knobs.filter((knob) => knob !== across);
+  const letters = lettersOf(cells.map(({ verdict }) => verdict.verdict));
+
+  const panels = [
+    ...groupBy(cells, (cell) => rest.map((knob) => `${knob} ${labelOf(cell, knob)}`).join(", ")),
+  ];
+  const charts = panels.slice(0, MOST.panels).map(([title, members]): TileChart => {
+    const used = new Set(members.map((cell) => labelOf(cell, down)));
+    const all = labelsOf(down);
+    const rows =
+      all.length <= MOST.columns ? all : all.filter((value) => used.has(value)).slice(0, MOST.rows);
+    return {
+      kind: "tiles",
+      title: title || "Trust map",
+      x: { label: across ?? "", values: labelsOf(across) },
+      y: { label: down ?? "", values: rows },
+      tiles: members
+        .filter((cell) => rows.includes(labelOf(cell, down)))
+        .map((cell) => ({
+          x: labelOf(cell, across),
+          y: labelOf(cell, down),
+          trusted: cell.verdict.verdict !== "measure",
+          inherited: cell.verdict.inherited === true,
+          letter: letters.get(cell.verdict.verdict) ?? "",
+          title: `${findings.nameOf(cell.point)}: ${cell.verdict.verdict}`,
+        })),
+    };
+  });
+  const hidden = cells.length - charts.reduce((count, { tiles }) => count + tiles.length, 0);
+  const note = [
+    `Trust map: ${[...letters].map(([verdict, letter]) => `${letter} is ${verdict}`).join(", ")}.`,
+    cells.some(({ verdict }) => verdict.inherited) &&
+      "A pale tile was never run: its verdict is its neighbours'.",
+    hidden > 0 && `${hidden} more cells do not fit.`,
+  ];
+  return { charts, note: note.filter(Boolean).join(" ") };
+}
+
+/** The cells that were run, the subject's first; then the rest of the space, at the subject's load per GPU. */
+function placedCells(trust: Trust, findings: Findings): Placed[] {
+  const { answer, measurements, study, nameOf } = findings;
+  const subject = subjectOf(findings);
+  const known = [...(subject ? [subject] : []), ...answer.ranking, ...measurements].map(({ point }) => point);
+  const verdicts = new Map(trust.cells.map((verdict) => [verdict.cell, verdict]));
+  const placed = new Map<string, Placed>();
+  for (const point of known) {
+    const verdict = verdicts.get(nameOf(point));
+    if (verdict && !placed.has(verdict.cell)) placed.set(verdict.cell, { point, verdict });
+  }
+  const load = subject && loadOf(subject.point);
+  const isSearch = findings.mode === "live" || findings.mode === "simulated";
+  if (isSearch && subject && load && load.kind !== "all-at-once" && findings.candidates <= MOST.cells) {
+    for (const knobs of cellsOf(study.space ?? {})) {
+      const cell = { ...partOf(subject.point, "scenario", "knob"), gpus: undefined, ...knobs };
+      if (gpusOf(cell) > (study.gpus ?? Number.POSITIVE_INFINITY) || placed.has(nameOf(cell))) continue;
+      const amount = (load.value * gpusOf(cell)) / gpusOf(subject.point);
+      const setup = {
+        ...cell,
+        ...loadKeys({ ...load, value: load.kind === "rate" ? amount : Math.ceil(amount) }),
+      };
+      placed.set(nameOf(cell), { point: cell, verdict: { ...trust.verdictAt(setup), inherited: true } });
+    }
+  }
+  return [...placed.values()];
+}
+
+/** `C` for calibrated, `HC` for historical-calibrated, `M` for measure. */
+function lettersOf(verdicts: readonly string[]): Map<string, string> {
+  const letters = new Map<string, string>();
+  for (const verdict of [...new Set(verdicts)].sort()) {
+    const words = verdict.replace(/-only$/, "").split(/[^\p{L}\p{N}]+/u);
+    const initials = words
+      .map((word) => word.charAt(0).toUpperCase())
+      .join("")
+      .slice(0, 2);
+    letters.set(verdict, [...letters.values()].includes(initials) ? `${initials}${letters.size}` : initials);
+  }
+  return letters;
+}

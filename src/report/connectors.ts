@@ -1,0 +1,56 @@
+/** What each KV connector costs: its points against those without a connector, in the same cell at the same load. */
+import { setupKey } from "../core/cell.js";
+import { LATENCIES, latencyKey, numberAt, type Point } from "../core/point.js";
+import type { Ranked } from "../search/types.js";
+import type { Findings } from "./findings.js";
+import { loadValueOf, withoutKnob } from "./points.js";
+
+export interface ConnectorCost {
+  readonly connector: string;
+  readonly ranked: Ranked;
+  /** The same cell and load with no connector. */
+  readonly plain: Ranked;
+  /** By point key, the relative change of each latency that both state. */
+  readonly changes: Readonly<Record<string, number>>;
+}
+
+/** Those of the recommended cell come first; then they go by connector and rising load. */
+export function connectorCostsOf(findings: Findings): ConnectorCost[] {
+  const { ranking, best } = findings.answer;
+  if (!ranking.some(({ point }) => (point.kv_connector ?? "none") !== "none")) return [];
+  const twinKey = ({ point, evidence }: Ranked) =>
+    `${evidence === "simulated"} ${setupKey(withoutKnob(point, "kv_connector"))}`;
+  const plains = new Map(
+    ranking.filter(({ point }) => point.kv_connector === "none").map((plain) => [twinKey(plain), plain]),
+  );
+  const costs = ranking.flatMap((ranked) => {
+    const connector = ranked.point.kv_connector ?? "none";
+    const plain = connector === "none" ? undefined : plains.get(twinKey(ranked));
+    const changes = plain ? changesOf(plain.point, ranked.point, findings) : {};
+    return plain && Object.keys(changes).length > 0 ? [{ connector, ranked, plain, changes }] : [];
+  });
+  const isNear = ({ plain, ranked }: ConnectorCost) =>
+    Number([plain.cell, ranked.cell].includes(best?.cell ?? ""));
+  return costs.sort(
+    (a, b) =>
+      isNear(b) - isNear(a) ||
+      a.plain.cell.localeCompare(b.plain.cell, "en", { numeric: true }) ||
+      a.connector.localeCompare(b.connector, "en") ||
+      (loadValueOf(a.ranked.point) ?? 0) - (loadValueOf(b.ranked.point) ?? 0),
+  );
+}
+
+/** Of each latency: the typical request, then the SLO's own statistics where they are stated. */
+function changesOf(plain: Point, connected: Point, { slo }: Findings): Record<string, number> {
+  const changeOf = (key: string): [string, number][] => {
+    const [before, after] = [numberAt(plain, key), numberAt(connected, key)];
+    return before && after ? [[key, after / before - 1]] : [];
+  };
+  return Object.fromEntries(
+    LATENCIES.flatMap((latency) => {
+      const typical = [latencyKey(latency, 50), latencyKey(latency, "mean")].flatMap(changeOf).slice(0, 1);
+      const limited = slo.terms.filter((term) => term.kind === "latency" && term.latency === latency);
+      return [...(latency === "itl" ? [] : typical), ...limited.flatMap(({ key }) => changeOf(key))];
+    }),
+  );
+}

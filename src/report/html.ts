@@ -1,0 +1,111 @@
+/** One self-contained page: inline style and SVG, no script and no request. Importing this loads the plotting library. */
+import type { Chart } from "./charts/chart.js";
+import { drawChart, legendOf } from "./charts/draw.js";
+import type { Block, Fact, Table } from "./document.js";
+import type { Report } from "./model.js";
+import { STYLE } from "./style.js";
+import { harmless, isFigureColumn } from "./text-table.js";
+
+/** Should users' text ever get past the escaping, the browser still runs and fetches nothing. */
+const POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+/** A column with a longer cell than this may wrap. */
+const PROSE_LENGTH = 44;
+
+export function renderHtml(report: Report): string {
+  const links = report.sections.map(({ title }, i) => `<a href="#section-${i + 1}">${escaped(title)}</a>`);
+  const sections = report.sections.map(
+    ({ title, blocks }, i) =>
+      `<section id="section-${i + 1}">\n<h2>${escaped(title)}</h2>\n${blocks.map(blockHtml).join("\n")}\n</section>`,
+  );
+  return `<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="${POLICY}">
+<link rel="icon" href="data:,">
+<title>${escaped(report.title)}</title>
+<style>${STYLE}</style>
+</head>
+<body>
+<header>
+<h1>${escaped(report.title)}</h1>
+${paragraph("scope", report.scope)}
+<p id="verdict" class="verdict ${report.status}"><strong>${escaped(report.headline)}:</strong> ${escaped(report.verdict)}</p>
+${paragraph("notice", report.notice)}
+${report.opening.map(blockHtml).join("\n")}
+</header>
+<nav aria-label="Sections">${links.join("")}</nav>
+<main>
+${sections.join("\n")}
+</main>
+<footer>${escaped(report.footer)}</footer>
+</body>
+</html>
+`;
+}
+
+function escaped(text: string): string {
+  return harmless(text).replace(
+    /[&<>"]/g,
+    (mark) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[mark] ?? "&quot;",
+  );
+}
+
+function paragraph(kind: string, text: string | undefined): string {
+  return text ? `<p class="${kind}">${escaped(text)}</p>` : "";
+}
+
+function blockHtml(block: Block): string {
+  switch (block.kind) {
+    case "text":
+    case "note":
+      return paragraph(block.kind, block.text);
+    case "list":
+      return `<ul>${block.items.map((item) => `<li>${escaped(item)}</li>`).join("")}</ul>`;
+    case "facts":
+      return `<dl>${block.facts.map(factHtml).join("")}</dl>`;
+    case "command": {
+      // A line breaks before a flag, never at the hyphens inside one.
+      const parts = block.text.split(/ (?=--)/).map((part) => `<span>${escaped(part)}</span>`);
+      return `${paragraph("label", `${block.label}:`)}<pre class="command">${parts.join(" ")}</pre>${paragraph("note", block.note)}`;
+    }
+    case "log":
+      return `${paragraph("label", `${block.label}:`)}<pre>${block.text.split("\n").map(escaped).join("\n")}</pre>`;
+    case "table":
+      return block.folded
+        ? `<details><summary>${escaped(block.folded)}</summary>${tableHtml(block)}</details>`
+        : tableHtml(block);
+    case "charts":
+      return chartsHtml(block.charts) + paragraph("note", block.note);
+  }
+}
+
+function factHtml({ label, text, evidence }: Fact): string {
+  const tag = evidence ? ` <span class="evidence ${evidence}">${evidence}</span>` : "";
+  return `<dt>${escaped(label)}</dt><dd>${escaped(text)}${tag}</dd>`;
+}
+
+function tableHtml({ header, rows }: Table): string {
+  const kinds = header.map((_, column) => {
+    if (isFigureColumn(rows, column)) return ' class="figure"';
+    return rows.some((row) => (row[column]?.length ?? 0) > PROSE_LENGTH) ? ' class="prose"' : "";
+  });
+  const line = (tag: string, cells: readonly string[]) =>
+    `<tr>${cells.map((cell, column) => `<${tag}${kinds[column]}>${escaped(cell)}</${tag}>`).join("")}</tr>`;
+  const body = rows.map((row) => line("td", row)).join("\n");
+  return `<div class="scroll"><table><thead>${line("th", header)}</thead><tbody>\n${body}\n</tbody></table></div>`;
+}
+
+function chartsHtml(charts: readonly Chart[]): string {
+  const figures = charts.map((chart) => {
+    const title = escaped(chart.title);
+    const drawing = (size: "narrow" | "wide") =>
+      `<div class="${size === "wide" ? "broad" : size}" role="img" aria-label="${title}">${drawChart(chart, size)}</div>`;
+    const isWide = chart.kind === "xy" && chart.wide;
+    return `<figure${isWide ? ' class="wide"' : ""}><figcaption>${title}</figcaption>${isWide ? drawing("wide") : ""}${drawing("narrow")}</figure>`;
+  });
+  const entries = legendOf(charts).map(({ swatch, meaning }) => `<li>${swatch}${escaped(meaning)}</li>`);
+  const layout = charts[0]?.kind === "tiles" ? " tiles" : charts.length === 4 ? " four" : "";
+  return `<div class="charts${layout}">\n${figures.join("\n")}\n</div>${entries.length > 0 ? `<ul class="legend">${entries.join("")}</ul>` : ""}`;
+}

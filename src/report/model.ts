@@ -1,0 +1,110 @@
+/** The one report model. The terminal, Markdown and HTML only lay it out, so they tell the same story. */
+import { isDefined } from "../core/collections.js";
+import { formatNumber } from "../core/format.js";
+import type { Point } from "../core/point.js";
+import type { Status } from "../search/types.js";
+import { compareWithBaseline } from "./baseline.js";
+import { connectorCostsOf } from "./connectors.js";
+import type { Block, Section } from "./document.js";
+import type { Findings } from "./findings.js";
+import { sizingOf } from "./fleet.js";
+import { openingOf } from "./opening.js";
+import { paretoRow, tradeoffsOf } from "./pareto.js";
+import { subjectOf } from "./points.js";
+import { connectorsSection } from "./sections/connectors.js";
+import { fleetSection } from "./sections/fleet.js";
+import { knobsSection } from "./sections/knobs.js";
+import { latencySection } from "./sections/latency.js";
+import { failuresSection, pointsSection, runnersUpSection } from "./sections/ranking.js";
+import { reproductionSection, trialsSection, warningsSection } from "./sections/run.js";
+import { curvesSection, paretoSection } from "./sections/throughput.js";
+import { trustSection } from "./sections/trust.js";
+import { nextSection, unknownsSection } from "./sections/unknowns.js";
+import { type Summary, summaryOf } from "./summary.js";
+import { type Verdict, verdictOf } from "./verdict.js";
+
+export interface Report extends Verdict {
+  readonly title: string;
+  readonly status: Status;
+  /** What the answer is for: the model, the hardware and the workload, as far as they are known. */
+  readonly scope?: string;
+  /** Says so when the figures are not of the reader's own server. */
+  readonly notice?: string;
+  /** With the verdict, the first screen. */
+  readonly opening: readonly Block[];
+  /** None is empty. */
+  readonly sections: readonly Section[];
+  readonly footer: string;
+  readonly summary: Summary;
+  /** The rows of pareto.csv. */
+  readonly pareto: readonly Point[];
+}
+
+const FOOTER =
+  "Measured: stated by a real run. Interpolated (~): estimated from a real run's other percentiles. " +
+  "Fitted: predicted by a model of other runs. Simulated: from the simulator.";
+
+export function buildReport(findings: Findings): Report {
+  const comparison = compareWithBaseline(findings);
+  const sizing = sizingOf(findings);
+  const connectorCosts = connectorCostsOf(findings);
+  const tradeoffs = tradeoffsOf(findings);
+  const runnersUp = runnersUpSection(findings);
+  const isPlan = findings.mode === "plan";
+  const sections = [
+    isPlan ? runnersUp : undefined,
+    unknownsSection(findings, comparison, sizing),
+    nextSection(findings),
+    warningsSection(findings),
+    knobsSection(findings),
+    isPlan ? undefined : runnersUp,
+    fleetSection(sizing, findings),
+    connectorsSection(connectorCosts, findings),
+    failuresSection(findings),
+    latencySection(findings),
+    paretoSection(tradeoffs, findings),
+    curvesSection(findings),
+    trustSection(findings),
+    trialsSection(findings),
+    pointsSection(findings),
+    reproductionSection(findings),
+  ];
+  return {
+    ...verdictOf(findings),
+    title: `slotune report: ${findings.study.name ?? findings.scenario.model ?? findings.slo.text}`,
+    status: findings.answer.status,
+    scope: scopeOf(findings),
+    notice: noticeOf(findings),
+    opening: openingOf(findings, comparison, sizing),
+    sections: sections.filter(isDefined).filter(({ blocks }) => blocks.length > 0),
+    footer: FOOTER,
+    summary: summaryOf(findings, { comparison, sizing, connectorCosts }),
+    pareto: tradeoffs.map(paretoRow),
+  };
+}
+
+function scopeOf(findings: Findings): string | undefined {
+  const point: Point = { ...subjectOf(findings)?.point, ...findings.scenario };
+  const lengths = [
+    point.input_len !== undefined && `${formatNumber(point.input_len)} tokens in`,
+    point.output_len !== undefined && `${formatNumber(point.output_len)} tokens out`,
+  ];
+  const parts = [
+    [point.model, point.precision].filter(Boolean).join(", "),
+    point.gpu,
+    [point.engine, point.engine_version].filter(Boolean).join(" "),
+    point.workload,
+    point.scenario,
+    lengths.filter(Boolean).join(", "),
+  ];
+  return parts.filter(Boolean).join(" · ") || undefined;
+}
+
+function noticeOf({ example, mode }: Findings): string | undefined {
+  if (mode === "simulated")
+    return "A simulated engine stood in for the GPUs. Every figure here is simulated.";
+  if (mode === "plan")
+    return "This is a plan from the simulator alone. It says what to measure first, not what to deploy.";
+  if (example) return "This is a bundled example on recorded data. It says nothing about your server.";
+  return undefined;
+}

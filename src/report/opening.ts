@@ -1,0 +1,183 @@
+/** The first screen, after the verdict: what to run, what it sustains, and what that is worth. */
+import { counted, formatLoad, formatNumber, formatPercent } from "../core/format.js";
+import { gpusOf, loadOf } from "../core/point.js";
+import { formatBound } from "../core/slo.js";
+import type { Ranked } from "../search/types.js";
+import type { Comparison } from "./baseline.js";
+import { deploymentOf } from "./deployment.js";
+import { type Block, type Fact, facts, text } from "./document.js";
+import type { Findings } from "./findings.js";
+import { costPerMillionTokens, priceOf, type Sizing } from "./fleet.js";
+import { failuresAround, originOf, requestRateOf, subjectOf, tokSOf } from "./points.js";
+import {
+  describe,
+  describeWithObjective,
+  formatChange,
+  formatCheck,
+  formatDollars,
+  formatHeadroom,
+  joined,
+} from "./words.js";
+
+const MOST_TIES = 3;
+
+export function openingOf(findings: Findings, comparison?: Comparison, sizing?: Sizing): Block[] {
+  const { best, bestProven, status } = findings.answer;
+  const subject = subjectOf(findings);
+  if (subject === undefined) return [];
+  return [
+    ...(best ? launchBlocks(best, findings) : []),
+    ...facts([
+      best
+        ? replicaFact(best, findings)
+        : {
+            label: "Nearest miss",
+            text: describeWithObjective(subject, findings),
+            evidence: originOf(subject),
+          },
+      ...limitFacts(subject),
+      ...(best ? failureFacts(best, findings) : []),
+      status === "unproven" && subject.evidence !== "simulated"
+        ? provenFact(bestProven, findings)
+        : undefined,
+      tiesFact(findings),
+      comparison && best && baselineFact(comparison, best, findings),
+      sizing && fleetFact(sizing, findings),
+      best && costFact(best, findings),
+    ]),
+  ];
+}
+
+function launchBlocks(best: Ranked, findings: Findings): Block[] {
+  const deployment = deploymentOf(best.point, findings);
+  if ("unknown" in deployment) return text(`The launch command is unknown: ${deployment.unknown}.`);
+  const label =
+    findings.answer.status === "met" ? "Launch command" : "Launch command, to test before you deploy";
+  return [{ kind: "command", label, text: deployment.line, note: deployment.caveats.join(" ") || undefined }];
+}
+
+function replicaFact(best: Ranked, findings: Findings): Fact {
+  const { point } = best;
+  const [tokS, rate] = [tokSOf(point, findings), requestRateOf(point)];
+  const served = [
+    tokS !== undefined && `${formatNumber(tokS)} output tok/s`,
+    rate !== undefined && loadOf(point)?.kind !== "rate" && `${formatNumber(rate)} requests/s`,
+  ].filter((part) => part !== false);
+  const isSized = ["gpus", "tp", "pp", "dp"].some((knob) => point[knob] !== undefined);
+  const size = isSized ? ` on ${counted(gpusOf(point), "GPU")}` : "";
+  const amounts = served.length > 0 ? `: ${served.join(", ")}` : "";
+  return { label: "One replica", text: `${formatLoad(point)}${size}${amounts}`, evidence: originOf(best) };
+}
+
+/** The binding term first, then the others. */
+function limitFacts({ checks, binding }: Ranked): Fact[] {
+  const ordered = checks.toSorted((a, b) => Number(b === binding) - Number(a === binding));
+  return ordered.flatMap((check): Fact[] => {
+    const { term, headroom, evidence, result, isBound } = check;
+    const label = check === binding ? "Binding limit" : "Limit";
+    if (headroom === undefined) {
+      return term.kind === "error_rate"
+        ? []
+        : [{ label, text: `${formatBound(term)}: not stated in the data` }];
+    }
+    const margin = `${isBound ? "at least " : ""}${formatHeadroom(headroom)}${result === "likely" ? ", not proven" : ""}`;
+    return [{ label, text: `${formatBound(term)}: ${formatCheck(check)}, ${margin}`, evidence }];
+  });
+}
+
+function failureFacts(best: Ranked, findings: Findings): Fact[] {
+  const kind = loadOf(best.point)?.kind;
+  if (findings.mode === "plan" || kind === undefined || kind === "all-at-once") return [];
+  const { above, below } = failuresAround(best, findings);
+  const first: Fact = above
+    ? {
+        label: "First failure",
+        text: `${formatLoad(above.point)}: ${above.reasons.join("; ")}`,
+        evidence: above.evidence,
+      }
+    : { label: "First failure", text: "none: no higher load is known to fail" };
+  const [lowest] = below;
+  if (lowest === undefined) return [first];
+  const loads = joined(below.map(({ point }) => formatLoad(point)));
+  return [first, { label: "Also fails", text: `at a lower load, ${loads}`, evidence: lowest.evidence }];
+}
+
+function provenFact(proven: Ranked | undefined, findings: Findings): Fact {
+  const label = "Best proven";
+  if (proven === undefined) return { label, text: "none: no point is proven to meet the SLO" };
+  return { label, text: describeWithObjective(proven, findings), evidence: originOf(proven) };
+}
+
+function tiesFact({ answer: { ties, best } }: Findings): Fact | undefined {
+  if (ties.length === 0 || best === undefined) return undefined;
+  const isSameLoad = (tie: Ranked) => formatLoad(tie.point) === formatLoad(best.point);
+  const names = ties.slice(0, MOST_TIES).map((tie) => (isSameLoad(tie) ? tie.cell : describe(tie)));
+  const all = joined(ties.length > MOST_TIES ? [...names, `${ties.length - MOST_TIES} more`] : names);
+  const headroom = ({ binding }: Ranked) => binding?.headroom ?? 0;
+  const ground = ties.every((tie) => headroom(tie) < headroom(best))
+    ? "has more headroom"
+    : ties.every((tie) => headroom(tie) <= headroom(best))
+      ? "has as much headroom"
+      : "has the most headroom of those that are proven";
+  return { label: "Ties", text: `${all}, within 1%; ${best.cell} ${ground}`, evidence: originOf(best) };
+}
+
+function baselineFact(comparison: Comparison, best: Ranked, findings: Findings): Fact {
+  const { source, uncompared } = comparison;
+  const label = "Baseline";
+  const whose = source === "given" ? "your configuration" : "the engine's defaults";
+  const caveat = uncompared.length > 0 ? `; the data does not state your ${joined(uncompared, "or")}` : "";
+  if (comparison.outcome === "not-measured") {
+    return { label, text: `no gain can be stated: ${whose} has no result to compare${caveat}` };
+  }
+  const { ranked } = comparison;
+  const keep = source === "given" ? "keep your configuration" : "if you run them, keep your configuration";
+  const fact = (sentence: string): Fact => ({ label, text: sentence + caveat, evidence: originOf(ranked) });
+  if (!("gain" in comparison)) {
+    if (comparison.outcome === "same") return fact(`nothing tried beats ${whose}: ${keep}`);
+    return fact(`no load tried passes with ${whose}; at ${formatLoad(ranked.point)}, ${ranked.reasons[0]}`);
+  }
+  const { value, low, high } = comparison.gain;
+  // The interval describes the noise of real runs, which says nothing of a simulator's error.
+  const interval =
+    originOf(best) === "simulated" ? "" : ` (90% interval ${formatChange(low)} to ${formatChange(high)})`;
+  const against = `${formatChange(value)}${interval} over ${whose}, ${describe(ranked)}`;
+  if (comparison.outcome === "within-noise") {
+    const isWeaker = best.result === "pass" && ranked.result !== "pass";
+    return fact(
+      `${against}; that is within noise, ${isWeaker ? "but only the recommendation is proven" : `so ${keep}`}`,
+    );
+  }
+  const unbounded = findings.mode !== "plan" && failuresAround(ranked, findings).above === undefined;
+  return fact(
+    unbounded ? `${against}; no higher load of it is known to fail, so the gain may be less` : against,
+  );
+}
+
+function fleetFact({ demand, headroom, recommended, byCell }: Sizing, findings: Findings): Fact {
+  const label = "Fleet";
+  const wanted = `${formatNumber(demand)} requests/s`;
+  if (recommended === undefined) {
+    return {
+      label,
+      text: `unknown for ${wanted}: the data states neither a request rate nor the output length`,
+    };
+  }
+  const { replicas, gpus, isEstimate, pricePerHour, ranked } = recommended;
+  const [smallest] = byCell;
+  const parts = [
+    `${counted(replicas, "replica")} on ${counted(gpus, "GPU")} for ${wanted}, with ${formatPercent(headroom)} headroom` +
+      (pricePerHour === undefined ? "" : `, at ${formatDollars(pricePerHour)} an hour`),
+    isEstimate && "an estimate, as a closed loop overstates capacity",
+    findings.answer.status !== "met" && "only if the candidate holds",
+    smallest && smallest.gpus < gpus && `${smallest.ranked.cell} would need ${counted(smallest.gpus, "GPU")}`,
+  ];
+  return { label, text: parts.filter(Boolean).join("; "), evidence: originOf(ranked) };
+}
+
+function costFact(best: Ranked, findings: Findings): Fact | undefined {
+  const [cost, price] = [costPerMillionTokens(best.point, findings), priceOf(best.point, findings)];
+  if (cost === undefined || price === undefined) return undefined;
+  const text = `${formatDollars(cost)} per million output tokens at this load, from ${formatDollars(price)} an hour`;
+  return { label: "Cost", text, evidence: originOf(best) };
+}

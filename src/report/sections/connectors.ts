@@ -1,0 +1,77 @@
+import { groupBy, isDefined } from "../../core/collections.js";
+import { loadOf, numberAt } from "../../core/point.js";
+import type { Chart } from "../charts/chart.js";
+import { dotOf, resultLegend } from "../charts/dots.js";
+import type { ConnectorCost } from "../connectors.js";
+import { type Column, charts, note, type Section, table } from "../document.js";
+import type { Findings } from "../findings.js";
+import { loadValueOf, originOf } from "../points.js";
+import { formatChange, loadColumns, loadTitle, optional, RESULT_WORDS } from "../words.js";
+
+const MOST_ROWS = { terminal: 9, page: 60 };
+const MOST_CHARTS = 3;
+
+export function connectorsSection(costs: readonly ConnectorCost[], findings: Findings): Section | undefined {
+  if (costs.length === 0) return undefined;
+  const keys = [...new Set(costs.flatMap(({ changes }) => Object.keys(changes)))];
+  const severalCells = new Set(costs.map(({ plain }) => plain.cell)).size > 1;
+  const columns: Column<ConnectorCost>[] = [
+    ["Connector", ({ connector }) => connector],
+    ["Against", ({ plain }) => (severalCells ? plain.cell : undefined)],
+    ...loadColumns<ConnectorCost>(({ ranked }) => ranked.point),
+    ...keys.map(
+      (key): Column<ConnectorCost> => [
+        key.slice(0, -3),
+        ({ changes }) => optional(changes[key], formatChange),
+      ],
+    ),
+    ["SLO", ({ ranked }) => RESULT_WORDS[ranked.result]],
+  ];
+  const origins = [...new Set(costs.map(({ ranked }) => originOf(ranked)))];
+  const unrepeated = origins.includes("measured") && costs.every(({ ranked }) => ranked.repeats.length === 1);
+  const about = note(
+    `Change in latency against no connector at equal load (${origins.join(" and ")}).` +
+      (unrepeated
+        ? " Each row rests on one run a side: repeat them before choosing between connectors."
+        : ""),
+  );
+  if (origins.length > 1) columns.push(["Evidence", ({ ranked }) => originOf(ranked)]);
+  return {
+    title: "Connector cost",
+    blocks: [
+      ...table(costs, columns, { limit: MOST_ROWS.page, rest: "artifacts/points.csv" }),
+      ...about,
+      ...charts(keys.slice(0, MOST_CHARTS).map((key) => costChart(key, costs, findings))),
+    ],
+    brief: [...table(costs, columns, { limit: MOST_ROWS.terminal, rest: "the report" }), ...about],
+  };
+}
+
+/** One latency against load, with a line for each connector of the first cell in the table. */
+function costChart(key: string, costs: readonly ConnectorCost[], findings: Findings): Chart | undefined {
+  const [first] = costs;
+  if (first === undefined) return undefined;
+  const kind = loadOf(first.plain.point)?.kind;
+  const shown = costs.filter(
+    ({ plain }) => plain.cell === first.plain.cell && loadOf(plain.point)?.kind === kind,
+  );
+  const points = [...new Set(shown.flatMap(({ plain, ranked }) => [plain, ranked]))];
+  const series = [...groupBy(points, ({ point }) => point.kv_connector)].map(([label, members]) => ({
+    label,
+    style: "data" as const,
+    points: members
+      .map((ranked) => dotOf(ranked, loadValueOf(ranked.point), numberAt(ranked.point, key), findings))
+      .filter(isDefined)
+      .sort((a, b) => a.x - b.x),
+  }));
+  if (series.every((line) => line.points.length < 2)) return undefined;
+  return {
+    kind: "xy",
+    title: `${key.slice(0, -3)} by connector`,
+    x: { label: loadTitle(first.plain.point), log: true },
+    y: { label: `${key.slice(0, -3)} (ms)` },
+    dots: series.flatMap((line) => line.points),
+    lines: series,
+    legend: resultLegend(findings),
+  };
+}

@@ -1,0 +1,42 @@
+import { formatNumber, formatPercent } from "../../core/format.js";
+import { note, type Section, table } from "../document.js";
+import type { Findings } from "../findings.js";
+import { costPerMillionTokens, type Fleet, type Sizing } from "../fleet.js";
+import { originOf } from "../points.js";
+import { formatDollars, optional, RESULT_WORDS } from "../words.js";
+
+const MOST_ROWS = 10;
+
+export function fleetSection(sizing: Sizing | undefined, findings: Findings): Section | undefined {
+  if (sizing === undefined || sizing.byCell.length < 2) return undefined;
+  const { demand, headroom, byCell } = sizing;
+  const estimates = byCell.slice(0, MOST_ROWS).some(({ isEstimate }) => isEstimate);
+  return {
+    title: `Fleet for ${formatNumber(demand)} requests/s`,
+    blocks: [
+      ...table<Fleet>(
+        byCell,
+        [
+          ["Cell", ({ ranked }) => ranked.cell],
+          ["Requests/s each", ({ replicaRate }) => optional(replicaRate)],
+          ["Replicas", ({ replicas }) => optional(replicas)],
+          ["GPUs", ({ gpus }) => optional(gpus)],
+          ["Per hour", ({ pricePerHour }) => optional(pricePerHour, formatDollars)],
+          [
+            "Per million tokens",
+            ({ ranked }) => optional(costPerMillionTokens(ranked.point, findings), formatDollars),
+          ],
+          ["SLO", ({ ranked }) => RESULT_WORDS[ranked.result]],
+          ["Evidence", ({ ranked, isEstimate }) => originOf(ranked) + (isEstimate ? ", an estimate" : "")],
+        ],
+        { limit: MOST_ROWS },
+      ),
+      ...note(
+        `The cells that need the fewest GPUs, with ${formatPercent(headroom)} of each replica left unused.` +
+          (estimates
+            ? " An estimate comes from a closed loop, which overstates what independent arrivals allow."
+            : ""),
+      ),
+    ],
+  };
+}

@@ -1,0 +1,99 @@
+import { formatLoad } from "../../core/format.js";
+import { TIE_SHARE } from "../../core/objective.js";
+import type { Ranked } from "../../search/types.js";
+import { note, type Section, table, text } from "../document.js";
+import type { Findings } from "../findings.js";
+import { type Alternative, knobEffectsOf } from "../knobs.js";
+import { failuresAround, isWithinSlo, originOf } from "../points.js";
+import { formatChange, formatCheck, joined, objectiveUnit, optional } from "../words.js";
+
+interface Effect {
+  /** Of the objective, against the recommendation. */
+  readonly change?: number;
+  readonly detail: string;
+  readonly evidence: string;
+}
+
+export function knobsSection(findings: Findings): Section | undefined {
+  const { best } = findings.answer;
+  if (best === undefined || best.result === "unknown") return undefined;
+  const effects = knobEffectsOf(best, findings);
+  const rows = effects.flatMap(({ knob, chosen, alternatives }) =>
+    alternatives.map((alternative) => ({
+      knob,
+      move: `${chosen} → ${alternative.value}`,
+      ...effectOf(alternative, best, findings),
+    })),
+  );
+  const untested = effects.filter(({ alternatives }) => alternatives.length === 0);
+  return {
+    title: "Why these settings",
+    blocks: [
+      ...table(rows, [
+        ["Knob", ({ knob }) => knob],
+        ["If changed", ({ move }) => move],
+        ["Effect", ({ change }) => optional(change, formatChange)],
+        ["What happens", ({ detail }) => detail],
+        ["Evidence", ({ evidence }) => evidence],
+      ]),
+      ...note(
+        rows.length > 0 &&
+          `Each row changes one knob of ${best.cell} and nothing else. ` +
+            `The effect is on ${objectiveUnit(findings)}, at the best load within the SLO.`,
+      ),
+      ...text(
+        untested.length > 0 &&
+          `Nothing here shows the effect of changing only ${joined(
+            untested.map(({ knob, chosen }) => `${knob} (${chosen})`),
+            "or",
+          )}.`,
+      ),
+    ],
+  };
+}
+
+function effectOf(alternative: Alternative, best: Ranked, findings: Findings): Effect {
+  const changeTo = (objective: number | undefined) =>
+    objective !== undefined && best.objective ? objective / best.objective - 1 : undefined;
+  if (alternative.kind === "failed") {
+    return { detail: `its trial failed (${alternative.cause})`, evidence: originOf(best) };
+  }
+  if (alternative.kind === "predicted") {
+    const { prediction, objective } = alternative;
+    if (prediction.ruledOut) return { detail: `cannot start: ${prediction.ruledOut}`, evidence: "simulated" };
+    const load = formatLoad(prediction.setup);
+    const outcome = objective === undefined ? `fail even at ${load}` : `hold up to ${load}`;
+    return {
+      change: changeTo(objective),
+      detail: `not run; expected to ${outcome}`,
+      evidence: prediction.evidence,
+    };
+  }
+  const { champion, sameLoad } = alternative;
+  const load = formatLoad(champion.point);
+  if (!isWithinSlo(champion)) {
+    return {
+      detail: `no load tried passes; at ${load}, ${champion.reasons[0]}`,
+      evidence: champion.evidence,
+    };
+  }
+  const change = changeTo(champion.objective);
+  const { above } = failuresAround(champion, findings);
+  const latency = sameLoad === champion ? bindingChange(best, champion) : undefined;
+  const isTie = change !== undefined && Math.abs(change) <= TIE_SHARE;
+  const parts = [
+    `${isTie ? "a tie" : "best"} at ${load}`,
+    latency ?? (above && `at ${formatLoad(above.point)}, ${above.reasons[0]}`),
+    !above && !latency && findings.mode !== "plan" && "no higher load is known to fail, so it may do better",
+  ];
+  const evidence =
+    latency || !above || above.evidence !== "interpolated" ? champion.evidence : above.evidence;
+  return { change, detail: parts.filter(Boolean).join("; "), evidence };
+}
+
+/** The binding metric of the recommendation, before and after, at one load. */
+function bindingChange({ binding, checks }: Ranked, other: Ranked): string | undefined {
+  const after = binding && other.checks[checks.indexOf(binding)];
+  if (!binding || after?.value === undefined) return undefined;
+  return `${binding.term.name} goes from ${formatCheck(binding)} to ${formatCheck(after)}`;
+}

@@ -1,0 +1,120 @@
+/** Each limited metric against load, for the leading cells, on shared axes. */
+import { isDefined } from "../../core/collections.js";
+import { counted } from "../../core/format.js";
+import { loadKeys, loadOf, partOf } from "../../core/point.js";
+import { formatMetric, type SloTerm } from "../../core/slo.js";
+import type { Prediction, Ranked } from "../../search/types.js";
+import type { XyChart } from "../charts/chart.js";
+import { dotOf, resultLegend } from "../charts/dots.js";
+import { charts, type Section } from "../document.js";
+import type { Findings } from "../findings.js";
+import { championsOf, curveOf, loadValueOf } from "../points.js";
+import { loadTitle } from "../words.js";
+
+const MOST_CELLS = 6;
+const MOST_TERMS = 2;
+/** Predictions for each cell's band. */
+const BAND_STEPS = 16;
+
+export function latencySection(findings: Findings): Section | undefined {
+  const champions = championsOf(findings).filter(({ point }) => loadValueOf(point) !== undefined);
+  const [subject] = champions;
+  if (subject === undefined) return undefined;
+  const kind = loadOf(subject.point)?.kind;
+  const cells = champions
+    .filter(({ point }) => loadOf(point)?.kind === kind)
+    .slice(0, MOST_CELLS)
+    .map((champion) => {
+      const curve = curveOf(champion, findings);
+      return { champion, curve, predictions: predictionsAlong(champion, curve, findings) };
+    });
+  const terms = subject.checks
+    .filter(({ term }) => term.kind !== "error_rate")
+    .sort((a, b) => (a.headroom ?? 1) - (b.headroom ?? 1))
+    .slice(0, MOST_TERMS)
+    .map(({ term }) => term);
+  const more =
+    champions.length > cells.length && `The first ${cells.length} of ${counted(champions.length, "cell")}.`;
+  const blocks = terms.flatMap((term) => {
+    const drawn = cells
+      .map(({ champion, curve, predictions }) => chartOf(term, champion, curve, predictions, findings))
+      .filter(({ dots }) => dots.length > 0);
+    return charts(onSharedAxes(drawn), more || undefined);
+  });
+  const isLatency = terms.every((term) => term.kind === "latency");
+  return { title: `${isLatency ? "Latency" : "The SLO"} against load`, blocks };
+}
+
+type Curve = ReturnType<typeof curveOf>;
+
+/** Over the loads that were tried, or around the only one. */
+function predictionsAlong({ point }: Ranked, curve: Curve, findings: Findings): Prediction[] {
+  const kind = loadOf(point)?.kind;
+  const [first, last] = [curve[0]?.load, curve.at(-1)?.load];
+  if (findings.mode === "ablation" || !first || !last || !kind || kind === "all-at-once") return [];
+  const [low, high] = first === last ? [first / 4, last * 1.5] : [first, last];
+  const loads = Array.from({ length: BAND_STEPS }, (_, i) => low * (high / low) ** (i / (BAND_STEPS - 1)))
+    .concat(curve.length <= BAND_STEPS ? curve.map(({ load }) => load) : [])
+    .map((load) => (kind === "rate" ? Number(load.toPrecision(4)) : Math.max(1, Math.round(load))))
+    .sort((a, b) => a - b);
+  const cell = partOf(point, "scenario", "knob", "price");
+  return findings.models.predict(
+    [...new Set(loads)].map((value) => ({ ...cell, ...loadKeys({ kind, value }) })),
+  );
+}
+
+function chartOf(
+  term: SloTerm,
+  champion: Ranked,
+  curve: Curve,
+  predictions: readonly Prediction[],
+  findings: Findings,
+): XyChart {
+  const scale = term.kind === "pass_rate" ? 100 : 1;
+  const dots = curve.map(({ load, ranked }) => {
+    const check = ranked.checks.find((candidate) => candidate.term === term);
+    return check?.value === undefined || check.isBound
+      ? undefined
+      : dotOf(ranked, load, check.value * scale, findings);
+  });
+  const band = predictions.flatMap(({ setup, metrics }) => {
+    const [x, interval] = [loadValueOf(setup), metrics[term.key]];
+    if (x === undefined || interval === undefined || !Number.isFinite(interval.high)) return [];
+    return [{ x, y: interval.value * scale, low: interval.low * scale, high: interval.high * scale }];
+  });
+  const isSimulated = findings.mode === "simulated" || predictions[0]?.evidence === "simulated";
+  const unit = { latency: " (ms)", pass_rate: " (%)", error_rate: "", tok_s_per_user: "" }[term.kind];
+  return {
+    kind: "xy",
+    title: champion.cell,
+    x: { label: loadTitle(champion.point), log: true },
+    y: { label: term.name + unit, log: term.kind === "latency" },
+    dots: dots.filter(isDefined),
+    lines: [
+      band.length > 0 ? { style: "model", points: band } : { style: "data", points: dots.filter(isDefined) },
+    ],
+    band,
+    rule: { y: term.limit * scale, label: `SLO ${formatMetric(term, term.limit)}` },
+    legend: { ...resultLegend(findings), model: isSimulated ? "simulated" : "fitted", band: "90% interval" },
+  };
+}
+
+/** The dots, the limit and the fitted line set the scale. A wide band is clipped, so that it cannot flatten them. */
+function onSharedAxes(drawn: readonly XyChart[]): XyChart[] {
+  const marks = drawn.flatMap(({ dots, lines = [] }) => [...dots, ...lines.flatMap(({ points }) => points)]);
+  const extent = (values: readonly number[], log?: boolean): [number, number] => {
+    const usable = values.filter((value) => !log || value > 0);
+    return [log ? Math.min(...usable) : 0, Math.max(...usable)];
+  };
+  return drawn.map((chart) => ({
+    ...chart,
+    x: {
+      ...chart.x,
+      domain: extent(
+        marks.map(({ x }) => x),
+        true,
+      ),
+    },
+    y: { ...chart.y, domain: extent([...marks.map(({ y }) => y), chart.rule?.y ?? 0], chart.y.log) },
+  }));
+}

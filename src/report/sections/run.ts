@@ -1,0 +1,156 @@
+/** How the answer was reached, and how to reach it again. */
+import { setupKey } from "../../core/cell.js";
+import { groupBy } from "../../core/collections.js";
+import { counted, formatNumber, shellLine } from "../../core/format.js";
+import type { Dot, XyChart } from "../charts/chart.js";
+import { resultLegend } from "../charts/dots.js";
+import { charts, command, type Fact, facts, firstOf, list, type Section, table, text } from "../document.js";
+import type { Findings, TrialRecord } from "../findings.js";
+import { capitalised, describe, loadColumns, objectiveTitle, repeatArgv } from "../words.js";
+
+const MOST = { terminalWarnings: 4, warnings: 60, trials: 200, skipped: 40, inputs: 20 };
+
+/** Those about the recommended cell come first in the terminal, which has room for only a few. */
+export function warningsSection({ warnings, answer }: Findings): Section {
+  const others = new Set(answer.ranking.map(({ cell }) => cell));
+  others.delete(answer.best?.cell ?? "");
+  const isAside = (warning: string) => {
+    const words = warning.split(/[\s:,]+/);
+    return Number(words.some((word) => others.has(word)) && !words.includes(answer.best?.cell ?? ""));
+  };
+  const byWeight = warnings.toSorted((a, b) => isAside(a) - isAside(b));
+  return {
+    title: "Warnings",
+    blocks: list(firstOf(byWeight, MOST.warnings, "recommendation.json")),
+    brief: list(firstOf(byWeight, MOST.terminalWarnings, "the report")),
+  };
+}
+
+export interface Spending {
+  readonly spent: number;
+  readonly restarts: number;
+  /** Rows of a replay table, or cells of a space, on which no trial was spent. */
+  readonly saved: number;
+}
+
+export function spendingOf({ trials, candidates, mode, nameOf }: Findings): Spending | undefined {
+  if (trials.length === 0) return undefined;
+  const tried = mode === "replay" ? trials.length : new Set(trials.map(({ setup }) => nameOf(setup))).size;
+  return {
+    spent: trials.length,
+    restarts: trials.filter(({ restarted }) => restarted).length,
+    saved: Math.max(0, candidates - tried),
+  };
+}
+
+export function trialsSection(findings: Findings): Section {
+  const { trials, skipped, mode, candidates, stopReason, nameOf } = findings;
+  const spending = spendingOf(findings);
+  const isReplay = mode === "replay";
+  const spent =
+    spending &&
+    [
+      counted(spending.spent, mode === "simulated" ? "simulated trial" : "trial"),
+      !isReplay && mode !== "url" && ` and ${counted(spending.restarts, "server start")}`,
+      spending.saved > 0 &&
+        `; ${formatNumber(spending.saved)} of ${counted(candidates, isReplay ? "recorded point" : "cell")} went untried`,
+      ".",
+      stopReason && ` It stopped: ${stopReason.replace(/\.$/, "")}.`,
+    ]
+      .filter(Boolean)
+      .join("");
+  const outcomeOf = ({ outcome, pass }: TrialRecord) =>
+    outcome.kind === "failed" ? outcome.cause : pass ? "within the SLO" : "missed";
+  const byReason = [...groupBy(skipped, ({ reason }) => reason).values()];
+  return {
+    title: trials.length > 0 ? "Trials" : "Cells ruled out",
+    blocks: [
+      ...text(spent),
+      ...charts([progressChart(findings)]),
+      ...table<TrialRecord>(
+        trials,
+        [
+          ["Trial", ({ id }) => String(id)],
+          ["Cell", ({ setup }) => nameOf(setup)],
+          ...loadColumns<TrialRecord>(({ setup }) => setup),
+          [mode === "simulated" ? "Simulated outcome" : "Outcome", outcomeOf],
+          ["Why it was chosen", ({ reason }) => reason],
+        ],
+        { limit: MOST.trials, rest: "journal.jsonl", folded: "Each trial, and why it was chosen" },
+      ),
+      ...table(
+        byReason,
+        [
+          ["Cells", (alike) => firstNames(alike.map(({ cell }) => cell))],
+          ["Why", ([first]) => first && capitalised(first.reason)],
+        ],
+        { limit: MOST.skipped, folded: `${counted(skipped.length, "cell")} skipped` },
+      ),
+    ],
+    brief: text(spent),
+  };
+}
+
+function firstNames(cells: readonly string[]): string {
+  const shown = 3;
+  return (
+    cells.slice(0, shown).join(", ") +
+    (cells.length > shown ? ` and ${formatNumber(cells.length - shown)} more` : "")
+  );
+}
+
+function progressChart(findings: Findings): XyChart | undefined {
+  const { trials, answer, nameOf, mode } = findings;
+  const judged = new Map(answer.ranking.map((ranked) => [setupKey(ranked.point), ranked]));
+  const dots = trials.map(({ id, setup, outcome, pass }): Dot => {
+    const ranked =
+      outcome.kind === "measured"
+        ? (judged.get(setupKey(outcome.point)) ?? judged.get(setupKey(setup)))
+        : undefined;
+    const marker =
+      !pass || ranked?.result === "fail" ? "fail" : ranked?.result === "pass" ? "pass" : "likely";
+    const title = `Trial ${id}: ${describe({ cell: nameOf(setup), point: setup })}`;
+    return { x: id, y: ranked?.objective ?? 0, marker, title };
+  });
+  if (dots.length < 2 || dots.every(({ y }) => y === 0)) return undefined;
+  let best = 0;
+  const steps = dots.flatMap(({ x, y, marker }) => {
+    if (marker !== "fail") best = Math.max(best, y);
+    return best > 0 ? [{ x, y: best }] : [];
+  });
+  const every = Math.ceil(dots.length / 10);
+  return {
+    kind: "xy",
+    title: "Best so far, by trial",
+    x: { label: "Trial", ticks: dots.map(({ x }) => x).filter((_, i) => i % every === 0) },
+    y: { label: objectiveTitle(findings) + (mode === "simulated" ? " (simulated)" : "") },
+    dots,
+    lines: [{ style: "steps", points: steps }],
+    legend: { ...resultLegend(findings), steps: "best so far" },
+    wide: true,
+  };
+}
+
+export function reproductionSection({ run, study, slo }: Findings): Section {
+  const inputs = run.inputs
+    .slice(0, MOST.inputs)
+    .map(({ path, sha256 }): Fact => ({ label: "Input", text: `${path}, SHA-256 ${sha256}` }));
+  const hidden = run.inputs.length - inputs.length;
+  return {
+    title: "Reproducing this run",
+    blocks: [
+      ...(run.argv.length > 0 ? command("It was started with", shellLine(repeatArgv(run.argv))) : []),
+      ...facts([
+        { label: "Run directory", text: `${run.directory}; its run.json holds the whole study` },
+        { label: "SLO", text: slo.text },
+        { label: "Version", text: `slotune ${run.toolVersion}` },
+        { label: "Seed", text: String(run.seed) },
+        study.trust?.mode && { label: "Trust", text: study.trust.mode },
+        ...inputs,
+        hidden > 0
+          ? { label: "Input", text: `${formatNumber(hidden)} more, listed in journal.jsonl` }
+          : undefined,
+      ]),
+    ],
+  };
+}

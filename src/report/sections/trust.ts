@@ -1,0 +1,110 @@
+/** Where the simulator can be believed: each mode's record, the verdict on each cell, and simulated against real. */
+import { groupBy, maxBy } from "../../core/collections.js";
+import { counted, formatNumber } from "../../core/format.js";
+import type { CellVerdict, ModeSummary, Trust } from "../../trust/types.js";
+import type { Dot, XyChart } from "../charts/chart.js";
+import { trustMapOf } from "../charts/trust-map.js";
+import { charts, note, type Section, table, text } from "../document.js";
+import type { Findings } from "../findings.js";
+import { optional } from "../words.js";
+
+const MOST_CELLS = 100;
+/** Assumed: a chart with more dots than this shows nothing more. */
+const MOST_DOTS = 400;
+const LOAD_UNITS = { rate: "requests/s", concurrency: "concurrent", rate_per_gpu: "requests/s per GPU" };
+
+export function trustSection(findings: Findings): Section | undefined {
+  if (findings.measurements.length === 0 && findings.ablation === undefined) return undefined;
+  const trust = findings.models.trust();
+  if (trust.modes.every(({ points }) => points === 0)) return undefined;
+  const own = trust.cells.filter(({ inherited }) => !inherited);
+  const trusted = own.filter(({ verdict }) => verdict !== "measure");
+  const truth = findings.mode === "simulated" ? "the simulated engine" : "real runs";
+  const best = trust.cells.find(({ cell }) => cell === findings.answer.best?.cell);
+  const tally =
+    `Against ${truth}, a simulator earned trust in ${trusted.length} of ${counted(own.length, "cell")}` +
+    (trusted.length < own.length ? "; elsewhere only a trial will do." : ".");
+  const modes = table<ModeSummary>(
+    trust.modes.filter(({ points }) => points > 0),
+    [
+      ["Mode", ({ mode }) => mode],
+      ["Agrees", ({ agreement, points }) => `${agreement} of ${points}`],
+      ["False feasible", (mode) => String(mode.false_feasible)],
+      ["False infeasible", (mode) => String(mode.false_infeasible)],
+      ["Mean pass-rate error", (mode) => mode.mean_error?.toFixed(4)],
+    ],
+  );
+  const map = trustMapOf(trust, findings);
+  return {
+    title: "Where the simulator can be believed",
+    blocks: [
+      ...text(tally),
+      ...modes,
+      ...note(["False feasible: the simulator passes a point that fails.", ...trust.notes].join(" ")),
+      ...charts(map.charts, map.note),
+      ...charts(comparisonCharts(trust, findings)),
+      ...table<CellVerdict>(
+        best ? [best, ...trust.cells.filter((cell) => cell !== best)] : trust.cells,
+        [
+          ["Cell", ({ cell }) => cell],
+          ["Verdict", ({ verdict }) => verdict],
+          [
+            "Loads checked",
+            ({ loads }) =>
+              loads && `${formatNumber(loads.low)} to ${formatNumber(loads.high)} ${LOAD_UNITS[loads.kind]}`,
+          ],
+          ["Reason", ({ reason }) => reason],
+        ],
+        { limit: MOST_CELLS, rest: "artifacts/trust.csv", folded: "The verdict on each cell" },
+      ),
+    ],
+    brief: findings.mode === "ablation" ? [...modes, ...text(tally)] : undefined,
+  };
+}
+
+/** One chart for each mode: of the SLO's first metric where that was compared, else of the pass rate. */
+function comparisonCharts({ rows, metricErrors }: Trust, { slo, mode: source }: Findings): XyChart[] {
+  const byMetric = groupBy(metricErrors, ({ metric }) => metric);
+  const isLimited = (name: string) => slo.terms.some((term) => name === term.key || name === term.name);
+  const [metric, errors = []] = maxBy(byMetric, ([name]) => Number(isLimited(name))) ?? [];
+  const placeOf = (row: { mode: string; cell: string; role: string }) =>
+    JSON.stringify([row.mode, row.cell, row.role]);
+  const compared = new Map(errors.map((error) => [placeOf(error), error]));
+  const percent = (share: number | undefined) => (share === undefined ? undefined : share * 100);
+  const dots = rows.flatMap((row): (Dot & { mode: string })[] => {
+    const error = compared.get(placeOf(row));
+    const [x, y] = metric
+      ? [error?.real, error?.simulated]
+      : [percent(row.real_pass_rate), percent(row.sim_pass_rate)];
+    if (x === undefined || y === undefined || !Number.isFinite(x + y) || (metric && x * y <= 0)) return [];
+    const marker = row.real_feasible === row.sim_feasible ? "pass" : row.sim_feasible ? "fail" : "likely";
+    return [
+      {
+        mode: row.mode,
+        x,
+        y,
+        marker,
+        title: `${row.cell}, ${row.role}: ${optional(x)} real, ${optional(y)} simulated`,
+      },
+    ];
+  });
+  const values = dots.flatMap(({ x, y }) => [x, y]);
+  const domain: [number, number] = metric ? [Math.min(...values), Math.max(...values)] : [0, 100];
+  const quantity = metric ? metric.replace(/_ms$/, " (ms)") : "pass rate (%)";
+  return [...groupBy(dots, ({ mode }) => mode)].map(([mode, members]) => ({
+    kind: "xy",
+    title: `${mode}: simulated against real`,
+    x: {
+      label: `${source === "simulated" ? "Simulated engine's" : "Real"} ${quantity}`,
+      log: Boolean(metric),
+      domain,
+    },
+    y: { label: `Simulated ${quantity}`, log: Boolean(metric), domain },
+    // The wrong ones are the point of the chart, so they are never the ones left out.
+    dots: members
+      .sort((a, b) => Number(a.marker === "pass") - Number(b.marker === "pass"))
+      .slice(0, MOST_DOTS),
+    lines: [{ style: "model", points: domain.map((value) => ({ x: value, y: value })) }],
+    legend: { pass: "agrees", fail: "false feasible", likely: "false infeasible", model: "no error" },
+  }));
+}

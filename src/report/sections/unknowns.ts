@@ -1,0 +1,153 @@
+/** What the run leaves open, each with the command that would settle it. */
+import { formatLoad, formatPercent, shellLine } from "../../core/format.js";
+import { loadKeys, loadOf, partOf, type Setup, setupOf } from "../../core/point.js";
+import type { Ranked } from "../../search/types.js";
+import type { Comparison } from "../baseline.js";
+import { deploymentOf } from "../deployment.js";
+import { type Block, command, list, type Section, text } from "../document.js";
+import type { Findings } from "../findings.js";
+import type { Sizing } from "../fleet.js";
+import { failuresAround, loadValueOf } from "../points.js";
+import { describe, joined, repeatArgv, tuneArgv } from "../words.js";
+
+/** A gap to the first failing load that is narrower than this is not worth a trial. */
+const WIDE_GAP = 1.25;
+
+interface Unknown {
+  /** A sentence without its full stop. */
+  readonly what: string;
+  readonly remedy?: string;
+  readonly line?: string;
+}
+
+export function unknownsSection(findings: Findings, comparison?: Comparison, sizing?: Sizing): Section {
+  const { best } = findings.answer;
+  const unknowns = [
+    best && doubt(best, findings),
+    best && comparison?.outcome === "not-measured" && unmeasuredBaseline(best, findings),
+    best && sizing?.recommended?.isEstimate && openLoop(best, sizing.recommended.replicaRate, findings),
+    best && gap(best, findings),
+    unstated(findings),
+  ].filter((unknown) => typeof unknown === "object");
+  const inFull = ({ what, remedy, line }: Unknown): Block[] =>
+    line === undefined ? text(`${what}.`) : command(`${what}. ${remedy}`, line);
+  const [first, ...others] = unknowns;
+  // Next trials are commands too, and one screen has room for only so many.
+  const showsFirst =
+    first?.line !== undefined && findings.answer.status !== "met" && findings.next.length === 0;
+  const brief = [
+    ...(showsFirst ? inFull(first) : []),
+    ...list((showsFirst ? others : unknowns).map(({ what }) => `${what}.`)),
+  ];
+  return { title: "Not known", blocks: unknowns.flatMap(inFull), brief };
+}
+
+function doubt(best: Ranked, findings: Findings): Unknown | undefined {
+  if (findings.answer.status === "met") return undefined;
+  const { mode } = findings;
+  const deployment = deploymentOf(best.point, findings);
+  const isLaunchable = "engine" in deployment && deployment.setup.model !== undefined;
+  const kind = isLaunchable && deployment.engine.kind !== "simulated" ? deployment.engine.kind : "vllm";
+  const target =
+    mode === "live" || mode === "url" ? [] : isLaunchable ? ["--engine", kind] : ["--url", "URL"];
+  const what = `Whether ${describe(best)} holds the SLO${best.evidence === "simulated" ? " on a real server" : ""}`;
+  const canSend = findings.scenario.input_len !== undefined && findings.scenario.output_len !== undefined;
+  const line = canSend
+    ? shellLine(tuneArgv("verify", findings, ...target))
+    : findings.commandFor?.(setupOf(best.point));
+  return { what, remedy: "To measure it", line };
+}
+
+function atLoad({ point }: Ranked, kind: "rate" | "concurrency", value: number): Setup {
+  const rounded = kind === "rate" ? Number(value.toPrecision(3)) : Math.round(value);
+  return { ...partOf(point, "scenario", "knob", "price"), ...loadKeys({ kind, value: rounded }) };
+}
+
+function unmeasuredBaseline({ point }: Ranked, findings: Findings): Unknown {
+  const setup = {
+    ...partOf(point, "scenario", "load"),
+    gpu: point.gpu,
+    engine: point.engine,
+    ...findings.baseline,
+  };
+  return {
+    what: "How your configuration performs",
+    remedy: "To measure it",
+    line: findings.commandFor?.(setup),
+  };
+}
+
+function openLoop(best: Ranked, rate: number, findings: Findings): Unknown {
+  const setup = atLoad(best, "rate", rate);
+  return {
+    what: `Whether one replica holds ${formatLoad(setup)} of independent arrivals, as the fleet's size assumes`,
+    remedy: "To measure it",
+    line: findings.commandFor?.(setup),
+  };
+}
+
+function gap(best: Ranked, findings: Findings): Unknown | undefined {
+  const load = loadOf(best.point);
+  if (load === undefined || load.kind === "all-at-once" || best.evidence === "simulated") return undefined;
+  const { above } = failuresAround(best, findings);
+  const failing = above && loadValueOf(above.point);
+  const between = failing === undefined ? load.value * 2 : Math.sqrt(load.value * failing);
+  const isTight =
+    failing !== undefined &&
+    (failing < load.value * WIDE_GAP || (load.kind === "concurrency" && failing - load.value < 2));
+  if (isTight) return undefined;
+  const setup = atLoad(best, load.kind, between);
+  const range = above
+    ? `between ${formatLoad(best.point)} and ${formatLoad(above.point)}`
+    : `above ${formatLoad(best.point)}`;
+  return {
+    what: `How ${best.cell} does ${range}`,
+    remedy: `To try ${formatLoad(setup)}`,
+    line: findings.commandFor?.(setup),
+  };
+}
+
+/** Each key, what it is called, and a stand-in for its value. */
+const EXPECTED = [
+  ["model", "the model", "MODEL"],
+  ["gpu", "the GPU", "GPU"],
+  ["input_len", "the input length", "N"],
+  ["output_len", "the output length", "N"],
+] as const;
+
+function unstated({ answer, scenario, run, mode }: Findings): Unknown | undefined {
+  const point = (answer.best ?? answer.ranking[0])?.point;
+  if (point === undefined || (mode !== "results" && mode !== "replay")) return undefined;
+  const missing: (readonly [string, string, string])[] = EXPECTED.filter(
+    ([key]) => (point[key] ?? scenario[key]) === undefined,
+  );
+  if (["gpus", "tp", "pp", "dp"].every((knob) => point[knob] === undefined)) {
+    missing.push(["gpus", "the GPU count (1 is assumed)", "N"]);
+  }
+  if (missing.length === 0) return undefined;
+  const flags = missing.flatMap(([key, , blank]) => ["--set", `${key}=${blank}`]);
+  return {
+    what: `The data does not state ${joined(
+      missing.map(([, name]) => name),
+      "or",
+    )}`,
+    remedy: "If you know, say so",
+    line: shellLine([...repeatArgv(run.argv), ...flags]),
+  };
+}
+
+export function nextSection(findings: Findings): Section | undefined {
+  if (findings.next.length === 0) return undefined;
+  const trials = findings.next.flatMap(
+    ({ prediction: { setup, passProbability, evidence, metrics }, command: line }) => {
+      const chance = formatPercent(Math.min(0.99, Math.max(0.01, Number(passProbability.toFixed(2)))));
+      const odds = Object.keys(metrics).length > 0 ? `, with a ${chance} chance to pass (${evidence})` : "";
+      return command(describe({ cell: findings.nameOf(setup), point: setup }) + odds, line);
+    },
+  );
+  const blocks = [
+    ...trials,
+    ...command("Then add the results", shellLine(tuneArgv("resume", findings, "--add", "FILE"))),
+  ];
+  return { title: "Next trials", blocks, brief: blocks };
+}

@@ -1,0 +1,71 @@
+/** The answer in one sentence. Only the status `met` may say that the SLO holds. */
+import { counted, formatNumber } from "../core/format.js";
+import { gpusOf } from "../core/point.js";
+import type { Ranked } from "../search/types.js";
+import type { Findings } from "./findings.js";
+import { originOf } from "./points.js";
+import { describe, joined, objectiveUnit } from "./words.js";
+
+export interface Verdict {
+  /** Two or three words. */
+  readonly headline: string;
+  /** The rest of the sentence. */
+  readonly verdict: string;
+}
+
+export function verdictOf(findings: Findings): Verdict {
+  const { status, best, nearestMiss, ranking } = findings.answer;
+  const slo = findings.slo.text;
+  if (status === "met" && best) {
+    return { headline: "SLO met", verdict: `${describe(best)} meets ${slo}${serving(best, findings)}.` };
+  }
+  if (status === "not-met" && nearestMiss) {
+    const origin = originOf(nearestMiss);
+    const points =
+      ranking.length === 1
+        ? `the one ${origin} point misses`
+        : `all ${counted(ranking.length, `${origin} point`)} miss`;
+    const miss = `${ranking.length === 1 ? "it is" : "the nearest miss is"} ${describe(nearestMiss)}`;
+    return {
+      headline: origin === "simulated" ? "SLO not met in simulation" : "SLO not met",
+      verdict: `${points} ${slo}; ${miss} (${nearestMiss.reasons.join("; ")}).`,
+    };
+  }
+  if (best === undefined) {
+    return {
+      headline: status === "not-met" ? "SLO not met" : "No answer",
+      verdict: `${whyNoAnswer(findings)}.`,
+    };
+  }
+  const candidate = `the best candidate for ${slo} is ${describe(best)}${serving(best, findings)}`;
+  if (best.evidence === "simulated")
+    return { headline: "Unproven", verdict: `nothing was measured; ${candidate}.` };
+  return {
+    headline: "Unproven",
+    verdict: `${candidate}, but ${best.reasons[0] ?? "the evidence falls short"}.`,
+  };
+}
+
+function serving(best: Ranked, findings: Findings): string {
+  if (best.objective === undefined) return "";
+  const gpus = gpusOf(best.point);
+  const size = gpus > 1 ? ` on ${counted(gpus, "GPU")}` : "";
+  return `, with ${formatNumber(best.objective)} ${objectiveUnit(findings)}${size} (${originOf(best)})`;
+}
+
+function whyNoAnswer({ answer, trials, context, slo, mode, skipped }: Findings): string {
+  const unknown = answer.ranking.find(({ result }) => result === "unknown");
+  if (unknown) return `${unknown.reasons[0]}, so nothing shows whether ${slo.text} holds`;
+  const causes = trials.flatMap(({ outcome }) => (outcome.kind === "failed" ? [outcome.cause] : []));
+  if (causes.length > 0) {
+    const failed = causes.length === 1 ? "the only trial" : `all ${counted(causes.length, "trial")}`;
+    return `${failed} failed (${joined([...new Set(causes)])}), so nothing was measured against ${slo.text}`;
+  }
+  if (context.interference && mode !== "plan") {
+    return `the input holds only prefill interference, which cannot show whether a server holds ${slo.text}`;
+  }
+  const [first] = skipped;
+  if (first)
+    return `no cell could be tried against ${slo.text}; ${first.cell} was ruled out: ${first.reason.replace(/\.$/, "")}`;
+  return `nothing was measured against ${slo.text}`;
+}

@@ -1,0 +1,126 @@
+/** The phrases and columns that every part of the report words alike. */
+import { formatLoad, formatNumber, formatPercent } from "../core/format.js";
+import type { Check, Result } from "../core/judge.js";
+import { loadOf, type Point } from "../core/point.js";
+import { formatMetric } from "../core/slo.js";
+import type { Ranked } from "../search/types.js";
+import type { Column } from "./document.js";
+import type { Findings } from "./findings.js";
+import { tokSOf } from "./points.js";
+
+export const RESULT_WORDS: Readonly<Record<Result, string>> = {
+  pass: "passes",
+  likely: "not proven",
+  unknown: "unknown",
+  fail: "fails",
+};
+
+/** `tp2_mns64 at 4 requests/s`. */
+export function describe({ cell, point }: { readonly cell: string; readonly point: Point }): string {
+  const load = loadOf(point);
+  if (load === undefined) return cell;
+  return `${cell} ${load.kind === "all-at-once" ? "with" : "at"} ${formatLoad(point)}`;
+}
+
+export function objectiveUnit(findings: Findings): string {
+  const inTokens = findings.answer.ranking.some(({ point }) => tokSOf(point, findings) !== undefined);
+  const amount = inTokens && findings.mode !== "ablation" ? "output tok/s" : "requests/s";
+  return `${amount} per ${findings.objective === "cost" ? "dollar an hour" : "GPU"}`;
+}
+
+/** `+12.5%`, `−3.1%`. Tenths of a percent are as fine as a benchmark resolves. */
+export function formatChange(share: number): string {
+  const rounded = Math.round(Math.abs(share) * 1000) / 1000;
+  return `${rounded === 0 ? "" : share > 0 ? "+" : "−"}${formatPercent(rounded)}`;
+}
+
+export function formatDollars(amount: number): string {
+  return `$${amount >= 0.1 && amount < 100 ? amount.toFixed(2) : formatNumber(amount)}`;
+}
+
+/** A check's value: `~` before an interpolated one, and `≥` or `≤` before a mere bound. */
+export function formatCheck({ term, result, value, isBound, evidence }: Check): string | undefined {
+  if (value === undefined) return undefined;
+  if (!Number.isFinite(value)) return "inf";
+  const isAbove = term.operator.startsWith("<") === (result === "fail");
+  const sign = isBound ? (isAbove ? "≥" : "≤") : evidence === "interpolated" ? "~" : "";
+  return sign + formatMetric(term, value);
+}
+
+/** `25.5% headroom`, `102% over`. */
+export function formatHeadroom(headroom: number): string {
+  if (!Number.isFinite(headroom)) return "far over";
+  return `${formatPercent(Math.round(Math.abs(headroom) * 1000) / 1000)} ${headroom < 0 ? "over" : "headroom"}`;
+}
+
+export function optional(value: number | undefined, format = formatNumber): string | undefined {
+  return value === undefined ? undefined : format(value);
+}
+
+export function capitalised(phrase: string): string {
+  return phrase.charAt(0).toUpperCase() + phrase.slice(1);
+}
+
+/** `a`, `a and b`, `a, b and c`. */
+export function joined(items: readonly string[], word: "and" | "or" = "and"): string {
+  return items.length < 2 ? items.join("") : `${items.slice(0, -1).join(", ")} ${word} ${items.at(-1)}`;
+}
+
+/** A `tune` command on this run, as an argument list. */
+export function tuneArgv(verb: string, { run }: Findings, ...flags: string[]): string[] {
+  return ["tune", verb, run.directory.startsWith("-") ? `./${run.directory}` : run.directory, ...flags];
+}
+
+/** The command that started a run, without its `--out`: a run directory is never overwritten. */
+export function repeatArgv(argv: readonly string[]): string[] {
+  const kept = argv.filter(
+    (word, i) => word !== "--out" && argv[i - 1] !== "--out" && !word.startsWith("--out="),
+  );
+  return kept[0] === "tune" ? kept : ["tune", ...kept];
+}
+
+/** What the loads of these points are, as the title of a column or an axis. */
+export function loadTitle(point: Point): string {
+  return loadOf(point)?.kind === "rate" ? "Requests/s" : "Concurrency";
+}
+
+/** One column for open-loop rates and one for concurrencies; a table drops the empty one. */
+export function loadColumns<Item>(pointOf: (item: Item) => Point): Column<Item>[] {
+  const rate = ({ request_rate: stated, concurrency }: Point) =>
+    stated === "inf" ? (concurrency === undefined ? stated : undefined) : optional(stated);
+  return [
+    ["Requests/s", (item) => rate(pointOf(item))],
+    ["Concurrency", (item) => optional(pointOf(item).concurrency)],
+  ];
+}
+
+/** Cell, load, objective and each term of the SLO. The error rate appears only where some request failed. */
+export function pointColumns(findings: Findings): Column<Ranked>[] {
+  const terms = findings.slo.terms.map(
+    (term, i): Column<Ranked> => [
+      term.name,
+      ({ checks }) => {
+        const check = checks[i];
+        return check && (term.kind !== "error_rate" || check.value) ? formatCheck(check) : undefined;
+      },
+    ],
+  );
+  return [
+    ["Cell", ({ cell }) => cell],
+    ...loadColumns<Ranked>(({ point }) => point),
+    [objectiveTitle(findings), ({ objective }) => optional(objective)],
+    ...terms,
+  ];
+}
+
+/** The objective's unit, short enough for a column or an axis. */
+export function objectiveTitle(findings: Findings): string {
+  return capitalised(objectiveUnit(findings).replace("output ", "").replace("dollar an hour", "$/h"));
+}
+
+/** `tp2_mns64 at 4 requests/s: 512 output tok/s per GPU`. */
+export function describeWithObjective(ranked: Ranked, findings: Findings): string {
+  const { objective } = ranked;
+  const served = objective === undefined ? "" : `: ${formatNumber(objective)} ${objectiveUnit(findings)}`;
+  return describe(ranked) + served;
+}
