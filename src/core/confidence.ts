@@ -35,6 +35,9 @@ const WORSE_ALTERNATIVES = [0.5, 0.2, 0.08, 0.03, 0.01, 0.003].map((along) => ({
 const ASSUMED_DESIGN_EFFECT = 5;
 const ASSUMED_MISSES = 5;
 
+/** A near miss has come this share of the way from the median to the limit. */
+const NEAR_MISS = 0.5;
+
 /** No sample proves that nothing ever misses. A term that allows none passes on a clean sample that proves this share. */
 const STANDS_FOR_NONE = 0.01;
 
@@ -117,27 +120,26 @@ function decideTerm(timings: Timings, term: SloTerm, slo: Slo): Decision {
 }
 
 /**
- * 1 for a miss, 0 up to the median, and the square of the way between. A queue swings slowly, and its near
- * misses show that before its misses do.
+ * 1 for a miss, and just under 1 for a near miss, from where it falls off to 0 at the median. A queue swings
+ * slowly, and its near misses show that before its misses do.
  */
 function missScores(samples: ArrayLike<number>, bound: SloTerm | RequestLimit): Float64Array {
   const usual = median(samples);
   return Float64Array.from(samples, (ms) => {
     if (Number.isNaN(ms)) return ms;
     if (!holds(bound, ms)) return 1;
-    return ms > usual ? Math.min(0.99, ((ms - usual) / (bound.limit - usual)) ** 2) : 0;
+    return ms > usual ? Math.min(0.99, ((ms - usual) / (bound.limit - usual) / NEAR_MISS) ** 2) : 0;
   });
 }
 
 function decideShare(scores: Float64Array, allowed: number, assumed = ASSUMED_DESIGN_EFFECT): Decision {
   const count = scores.length;
-  const misses = scores.reduce((total, score) => total + Math.floor(score), 0);
+  const missed = scores.map(Math.floor);
+  const misses = sum(missed);
   if (allowed === 0) return misses > 0 ? "fail" : decideShare(scores, STANDS_FOR_NONE, assumed);
   if (count === 0) return "open";
   if (allowed >= 1) return "pass";
-  const effect =
-    (count * longRunVariance(scores) + ASSUMED_MISSES * assumed) /
-    (count * windowVariance(scores, 1) + ASSUMED_MISSES);
+  const effect = Math.max(designEffect(missed, assumed), designEffect(scores, assumed));
 
   const isBetter = misses < allowed * count;
   const evidence = (isBetter ? ALTERNATIVES : WORSE_ALTERNATIVES).map(({ along, weight }) => {
@@ -148,6 +150,12 @@ function decideShare(scores: Float64Array, allowed: number, assumed = ASSUMED_DE
   });
   if (sum(evidence) < 1 / (isBetter ? PASS_ALPHA : FAIL_ALPHA)) return "open";
   return isBetter ? "pass" : "fail";
+}
+
+function designEffect(scores: Float64Array, assumed: number): number {
+  const seen = scores.length * longRunVariance(scores);
+  const ifIndependent = scores.length * windowVariance(scores, 1);
+  return (seen + ASSUMED_MISSES * assumed) / (ifIndependent + ASSUMED_MISSES);
 }
 
 /** Passes when the true mean is below 0. */

@@ -1,7 +1,7 @@
 /** Decides whether the repeats of one cell and load meet an SLO. */
 import { setupKey } from "./cell.js";
 import { groupBy, isDefined, minBy } from "./collections.js";
-import { decide } from "./confidence.js";
+import { decide, isRising } from "./confidence.js";
 import { counted, formatNumber } from "./format.js";
 import { type Measurement, poolTimings, summarise } from "./measurement.js";
 import { errorRateOf, numberAt, type Point, partOf } from "./point.js";
@@ -165,7 +165,9 @@ function liveDoubts({ timings }: Measurement, repeats: readonly Measurement[], s
     return [["fail", "one of its repeats clearly missed the SLO"]];
   }
   const doubts: [Result, string][] = [];
-  if (!timings || decide(timings, slo) !== "pass") {
+  if (repeats.every((repeat) => repeat.timings && isRising(repeat.timings, slo))) {
+    doubts.push(["likely", "its latency was still rising toward the limit, as when a queue grows slowly"]);
+  } else if (!timings || decide(timings, slo) !== "pass") {
     const requests = counted(timings?.ttftMs.length ?? 0, "request");
     doubts.push(["likely", `${requests} are too few to prove the SLO at this margin`]);
   }
