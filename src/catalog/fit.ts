@@ -2,9 +2,9 @@
 import type { Context } from "../core/context.js";
 import { formatNumber } from "../core/format.js";
 import { numberAt, type Setup } from "../core/point.js";
-import { findGpu, type GpuSpec } from "./gpus.js";
+import { type GpuSpec, gpuOf } from "./gpus.js";
 import { kvBytesPerToken, layoutOf, weightBytesPerGpu } from "./memory.js";
-import { findModel, type ModelSpec } from "./models.js";
+import { type ModelSpec, modelOf } from "./models.js";
 import { weightFormatOf } from "./precision.js";
 
 /** For a cell that does not state its share of memory: the most that operators commonly give. */
@@ -12,8 +12,8 @@ const GENEROUS_UTILISATION = 0.95;
 
 /** Why the cell certainly cannot start. Undefined when it can, or when its model or GPU is unknown. */
 export function ruleOut(setup: Setup, context: Context): string | undefined {
-  const model = findModel(String(setup.model ?? ""), context);
-  const gpu = findGpu(String(setup.gpu ?? context.gpu?.name ?? ""), context);
+  const model = modelOf(setup, context);
+  const gpu = gpuOf(setup, context);
   // llama.cpp splits by layer and keeps what does not fit on the CPU.
   if (!model || !gpu || /llama.?cpp|ollama/i.test(String(setup.engine))) return undefined;
   const length =

@@ -1,5 +1,6 @@
 /** GPU figures. docs/simulator.md gives their sources and marks those that are unconfirmed. */
 import type { Context } from "../core/context.js";
+import type { Setup } from "../core/point.js";
 import type { CustomGpu } from "../core/study.js";
 
 export interface GpuSpec {
@@ -87,6 +88,11 @@ export function findGpu(name: string, context?: Context): GpuSpec | undefined {
     fp8Tflops,
     fp4Tflops,
   };
+}
+
+/** The setup's GPU, or else the one that the study describes. */
+export function gpuOf(setup: Setup, context: Context): GpuSpec | undefined {
+  return findGpu(String(setup.gpu ?? context.gpu?.name ?? ""), context);
 }
 
 /** `8xH100-SXM5_80GB` becomes `h100 sxm5 80gb`. */

@@ -1,6 +1,7 @@
 /** Model dimensions. docs/simulator.md gives their sources and marks those that are unconfirmed. */
 import { maxBy } from "../core/collections.js";
 import type { Context } from "../core/context.js";
+import type { Setup } from "../core/point.js";
 import { shapeOfConfig } from "./model-config.js";
 import { type ModelShape, type ModelSpec, specOf } from "./model-spec.js";
 
@@ -97,6 +98,10 @@ export function findModel(name: string, context?: Context): ModelSpec | undefine
     // Qwen's own FP8 checkpoints are quantised in blocks.
     quantisationBlock: /^qwen\/qwen3.*-fp8$/i.test(name) ? 128 : spec.quantisationBlock,
   };
+}
+
+export function modelOf(setup: Setup, context: Context): ModelSpec | undefined {
+  return findModel(String(setup.model ?? ""), context);
 }
 
 /** The size that a name such as `llama-13b`, `opt-350m` or `Mixtral-8x22B` states. */

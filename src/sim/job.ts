@@ -1,0 +1,62 @@
+/** A setup with everything looked up that a simulation of it needs. */
+import type { GpuSpec } from "../catalog/gpus.js";
+import type { ModelSpec } from "../catalog/models.js";
+import type { Context } from "../core/context.js";
+import { type Load, loadOf, numberAt, type Setup } from "../core/point.js";
+import { sameLength } from "../core/scenario.js";
+import { traceRate, type Workload, workloadOf } from "../core/workload.js";
+import { type Deployment, deploymentOf } from "./deployment.js";
+
+export interface Job {
+  readonly deployment: Deployment;
+  readonly workload: Workload;
+  readonly load: Load;
+  readonly seed: number;
+  /** The length of the benchmark being imitated, where known. */
+  readonly requests?: number;
+  /** Simulate just `requests`, once, rather than a sample of a size that is quick and steady. */
+  readonly exact?: boolean;
+  /** The size of a replica's KV cache as the server reported it. */
+  readonly reportedKvTokens?: number;
+}
+
+/** The study's workload, unless the setup states lengths of its own. */
+export function workloadFor(setup: Setup, { workload: studied }: Context): Workload | undefined {
+  const own = workloadOf({
+    ...setup,
+    input_len: setup.input_len ?? studied?.inputLen,
+    output_len: setup.output_len ?? studied?.outputLen,
+  });
+  if (!own || !(own.inputLen > 0 && own.outputLen > 0)) return undefined;
+  const isTraced = studied?.trace && sameLength(own.inputLen, studied.inputLen);
+  if (isTraced && sameLength(own.outputLen, studied.outputLen)) return studied;
+  return {
+    ...own,
+    lengthSpread: studied?.lengthSpread,
+    prefixLen: own.prefixLen ?? studied?.prefixLen,
+    burstiness: own.burstiness || studied?.burstiness,
+  };
+}
+
+/** The setup's load, or else the pace at which the trace was recorded. */
+export function loadFor(setup: Setup, workload: Workload): Load | undefined {
+  const recorded = workload.trace && traceRate(workload.trace);
+  const load = loadOf(setup) ?? (recorded ? { kind: "rate", value: recorded } : undefined);
+  if (load === undefined || load.kind === "all-at-once") return load;
+  if (load.value === Number.POSITIVE_INFINITY) return { kind: "all-at-once" };
+  return load.value > 0 ? load : undefined;
+}
+
+export function jobOf(setup: Setup, context: Context, model: ModelSpec, gpu: GpuSpec): Job | undefined {
+  const workload = workloadFor(setup, context);
+  const load = workload && loadFor(setup, workload);
+  if (!workload || !load) return undefined;
+  return {
+    deployment: deploymentOf(setup, model, gpu, workload.inputLen + workload.outputLen),
+    workload,
+    load,
+    seed: 0,
+    requests: setup.num_requests || undefined,
+    reportedKvTokens: numberAt(setup, "kv_capacity_tokens") || undefined,
+  };
+}

@@ -1,0 +1,141 @@
+/** The measurements that a calibration is fitted on, and the figures of each that the simulator must match. */
+
+import { setupKey } from "../core/cell.js";
+import { groupBy, isDefined, maxBy } from "../core/collections.js";
+import { type Measurement, samplesOf, summarise } from "../core/measurement.js";
+import {
+  errorRateOf,
+  gpusOf,
+  type Latency,
+  latencyKey,
+  loadOf,
+  numberAt,
+  type Point,
+} from "../core/point.js";
+import { isSaturated } from "../core/saturation.js";
+import { mean, median, percentileOfSorted, sorted } from "../core/stats.js";
+import type { Outcome } from "./run.js";
+
+export interface Target {
+  readonly metric: Latency | "throughput";
+  readonly statistic: number | "mean";
+  readonly value: number;
+  /** The standard deviation of its logarithm around a good simulation. */
+  readonly noise: number;
+}
+
+/** Beyond this share of failures, the survivors' latencies describe a lighter load than the one stated. */
+const MOST_FAILURES = 0.05;
+const NOISE = { ttft: 0.12, tpot: 0.04, itl: 0.1, e2e: 0.05, throughput: 0.08 };
+/** A tail rests on few requests, and on length distributions that points do not state. */
+const NOISE_FACTORS = [
+  ["mean", 1],
+  [50, 1],
+  [90, 1.5],
+  [95, 2],
+  [99, 3],
+] as const;
+
+/** Empty for a point that failed or states nothing that the simulator gives. */
+export function targetsOf(point: Point): Target[] {
+  if ((errorRateOf(point) ?? 0) > MOST_FAILURES) return [];
+  const stated = (metric: Latency): Target[] =>
+    NOISE_FACTORS.flatMap(([statistic, factor]) => {
+      const value = numberAt(point, latencyKey(metric, statistic)) ?? 0;
+      return value > 0 && Number.isFinite(value)
+        ? { metric, statistic, value, noise: NOISE[metric] * factor }
+        : [];
+    });
+  const [ttft, tpot] = [stated("ttft"), (point.output_len ?? 2) > 1 ? stated("tpot") : []];
+  const rest =
+    tpot.length === 0 ? [...stated("itl"), ...stated("e2e")] : ttft.length === 0 ? stated("e2e") : [];
+  // An open loop that keeps up has the throughput that it was offered, whatever the server.
+  const tellsCapacity = loadOf(point)?.kind !== "rate" || isSaturated(point);
+  const value = point.output_tok_s ?? (point.request_throughput ?? 0) * (point.output_len ?? 0);
+  const throughput: Target = { metric: "throughput", statistic: "mean", value, noise: NOISE.throughput };
+  return [...ttft, ...tpot, ...rest, ...(tellsCapacity && value > 0 ? [throughput] : [])];
+}
+
+/** ln(simulated / real) for each target; 0 for one that the outcome lacks. */
+export function logErrors(targets: readonly Target[], { timings, outputTokS }: Outcome): number[] {
+  const ascending: Partial<Record<Latency, Float64Array>> = {};
+  const read = ({ metric, statistic }: Target) => {
+    if (metric === "throughput") return outputTokS;
+    const samples = samplesOf(timings, metric);
+    // Sorting is most of the cost of a summary, and a mean needs it only to drop failed requests.
+    const quickMean = statistic === "mean" && mean(samples);
+    if (quickMean) return quickMean;
+    ascending[metric] ??= sorted(samples);
+    return statistic === "mean" ? mean(ascending[metric]) : percentileOfSorted(ascending[metric], statistic);
+  };
+  return targets.map((target) => {
+    const error = Math.log(read(target) / target.value);
+    return Number.isFinite(error) ? error : 0;
+  });
+}
+
+/** One point for each setup that ran, with the median of each figure over its repeats. */
+export function distinctPoints(measurements: readonly Measurement[]): Point[] {
+  const points = measurements
+    .map(({ point, timings }) =>
+      timings && targetsOf(point).length === 0 ? { ...point, ...summarise(timings) } : point,
+    )
+    .filter((point) => targetsOf(point).length > 0);
+  const repeats = groupBy(points, (point) =>
+    [point.model, point.input_len, point.output_len, setupKey(point)].join(),
+  );
+  return [...repeats.values()].map((group) => {
+    const first = group[0] as Point;
+    if (group.length === 1) return first;
+    const middle = (key: string) => median(group.map((point) => numberAt(point, key)).filter(isDefined));
+    return Object.fromEntries(
+      Object.entries(first).map(([key, value]) => [key, typeof value === "number" ? middle(key) : value]),
+    );
+  });
+}
+
+/** At most `most` points, each as far as can be from those chosen before it. `labelsOf` gives what is not a number. */
+export function spreadSubset(
+  points: readonly Point[],
+  most: number,
+  labelsOf: (point: Point) => readonly string[],
+): Point[] {
+  if (points.length <= most) return [...points];
+  const sites = points.map((point) => {
+    const load = loadOf(point);
+    const sizes = [
+      load?.kind === "all-at-once" ? undefined : load?.value,
+      gpusOf(point) ** 2,
+      point.max_num_seqs,
+      point.max_num_batched_tokens,
+      point.input_len,
+      point.output_len,
+    ];
+    const labels = [...labelsOf(point), String(point.enforce_eager)];
+    return {
+      point,
+      logs: sizes.map((size) => Math.log(size || 1)),
+      labels,
+      nearest: Number.POSITIVE_INFINITY,
+    };
+  });
+  const chosen: Point[] = [];
+  while (chosen.length < most) {
+    const pick = maxBy(sites, ({ nearest }) => nearest);
+    if (!pick || pick.nearest === 0) break;
+    chosen.push(pick.point);
+    for (const site of sites) {
+      const apart =
+        site.logs.reduce((total, log, i) => total + (log - (pick.logs[i] as number)) ** 2, 0) +
+        site.labels.reduce(
+          (total, label, i) => total + (label === pick.labels[i] ? 0 : LABEL_DISTANCE ** 2),
+          0,
+        );
+      site.nearest = Math.min(site.nearest, apart);
+    }
+  }
+  return chosen;
+}
+
+/** Another GPU, build or connector is as far away as a load about seven times larger. */
+const LABEL_DISTANCE = 2;
