@@ -25,6 +25,9 @@ wall want week well went were west what when wide wife will wind wish with wood 
 const WORD_BYTES = 5;
 const WORD_TABLE = Buffer.from(WORDS.map((word) => ` ${word}`).join(""), "latin1");
 
+/** Without its space a word may cost more, so it is always the same one, and counts toward the overhead. */
+const FIRST_WORD = " Read";
+
 /** A server counts `overhead` + `perWord` × words, where the overhead is its chat template or start token. */
 export interface TokenCost {
   readonly overhead: number;
@@ -42,7 +45,7 @@ export function promptText(tokens: number, cost: TokenCost, key: string, prefix?
   const wordsIn = (count: number) => Math.max(0, Math.floor((count - cost.overhead) / cost.perWord));
   const words = Math.max(1, wordsIn(tokens));
   const text = Buffer.allocUnsafe(words * WORD_BYTES);
-  let end = 0;
+  let end = text.write(FIRST_WORD, "latin1");
   const fillTo = (word: number, source: string) => {
     const random = seededRandom(source);
     while (end < Math.min(word, words) * WORD_BYTES) {

@@ -30,11 +30,16 @@ export interface LoadOptions extends TargetOptions {
   readonly requests?: number;
   /** Sends the workload's trace, or its first `requests`, at the recorded times in place of the setup's load. */
   readonly recordedTimes?: boolean;
+  /** How many earlier trials had this setup. A repeat needs more requests to pass. */
+  readonly repeat?: number;
   /** Fixes arrivals and lengths. Prompts are new in every call. */
   readonly seed: number | string;
 }
 
-/** Rejects only on an abort, or with an InputError: a wrong URL, key, model or endpoint. */
+/**
+ * Rejects only on an abort, or with an InputError: a wrong URL, key, model or endpoint. A context that is too
+ * short is one too with `requests`; in a trial it is a failure, since another cell may have a longer one.
+ */
 export async function runLoad(given: LoadOptions, signal: AbortSignal): Promise<Outcome> {
   const options = given.recordedTimes ? atRecordedTimes(given, given.workload.trace) : given;
   const { setup, workload, slo, seed, trial } = options;
@@ -43,7 +48,7 @@ export async function runLoad(given: LoadOptions, signal: AbortSignal): Promise<
     throw new InputError("there is no load to send; give a request rate or a concurrency above 0");
   }
   const isOpenEnded = slo && options.requests === undefined && load.kind !== "all-at-once";
-  const rule = isOpenEnded ? stopRuleFor(slo, load, workload, trial) : undefined;
+  const rule = isOpenEnded ? stopRuleFor(slo, load, options) : undefined;
   const round =
     rule?.round ?? options.requests ?? trial?.max_requests ?? (slo ? requestsToProve(slo) : DEFAULT_REQUESTS);
   const plan = { workload, load, round, seed };
@@ -70,6 +75,7 @@ export async function runLoad(given: LoadOptions, signal: AbortSignal): Promise<
   } catch (error) {
     signal.throwIfAborted();
     if (!(error instanceof TrialFailure)) throw error;
+    if (error.cause === "bad-flags" && options.requests !== undefined) throw new InputError(error.message);
     return { kind: "failed", cause: error.cause, message: error.message, logTail: "" };
   }
 }

@@ -17,6 +17,8 @@ const DEFAULT_TIME_MS = 5 * 60_000;
 const LONGEST_DEFAULT_TIME_MS = 15 * 60_000;
 /** By default a trial ends at this many times the requests that a comfortable point needs. It is then borderline. */
 const DEFAULT_PATIENCE = 5;
+/** A repeat passes only on this many times those requests. Few points get one, and it is there to catch rare bursts. */
+const REPEAT_LENGTH = 3;
 /** A pass needs this many times the requests that are in flight together, as those share their fate. */
 const TURNOVERS = 3;
 /** Arrival noise is √n requests. A queue of this many times that is no longer noise. */
@@ -35,11 +37,16 @@ export interface StopRule {
   readonly minRequests: number;
   readonly maxRequests: number;
   readonly timeMs: number;
-  /** Requests in one round of the plan. A trace passes only once it has been sent for a whole round. */
+  /** Requests in one round of the plan. */
   readonly round: number;
+  readonly fewestToPass: number;
 }
 
-export function stopRuleFor(slo: Slo, load: Load, workload: Workload, trial: TrialConfig = {}): StopRule {
+export function stopRuleFor(
+  slo: Slo,
+  load: Load,
+  { workload, trial = {}, repeat = 0 }: { workload: Workload; trial?: TrialConfig; repeat?: number },
+): StopRule {
   const needed = requestsToProve(slo);
   const minRequests = trial.min_requests ?? 0;
   const clients = load.kind === "concurrency" ? load.value : 0;
@@ -51,7 +58,9 @@ export function stopRuleFor(slo: Slo, load: Load, workload: Workload, trial: Tri
   const fitting = Math.max(2, Math.floor((rate * timeMs) / 1000));
   const round = Math.min(workload.trace?.requests.length ?? needed, maxRequests, fitting);
   const warmup = trial.warmup_requests ?? DEFAULT_WARMUP_REQUESTS;
-  return { slo, load, workload, warmup, minRequests, maxRequests, timeMs, round };
+  // The worst burst of a trace may come last.
+  const fewestToPass = Math.max(workload.trace ? round : 0, repeat > 0 ? REPEAT_LENGTH * needed : 0);
+  return { slo, load, workload, warmup, minRequests, maxRequests, timeMs, round, fewestToPass };
 }
 
 /** Follows traffic that has just been started. Gives the measured requests, all finished. */
@@ -100,17 +109,17 @@ async function warmUp(traffic: Traffic, { warmup, load, timeMs }: StopRule): Pro
 }
 
 function decides(records: readonly Sent[], traffic: Traffic, rule: StopRule): boolean {
-  const { slo, workload, round, minRequests } = rule;
+  const { slo, minRequests, fewestToPass } = rule;
   if (records.length < minRequests) return false;
   const needsGaps = slo.terms.some((term) => term.kind === "latency" && term.latency === "itl");
   const decision = decide(timingsOf(records, needsGaps ? traffic.gaps.values() : undefined), slo);
   if (decision !== "pass") return decision === "fail";
-  return records.length >= Math.max(TURNOVERS * traffic.inFlight, workload.trace ? round : 0);
+  return records.length >= Math.max(TURNOVERS * traffic.inFlight, fewestToPass);
 }
 
 /** A trace is left to the SLO, since its bursts may build a long queue that later drains. */
-function queueOnlyGrows(sent: readonly Sent[], { load, workload }: StopRule): boolean {
-  if (load.kind !== "rate" || workload.trace) return false;
+function queueOnlyGrows(sent: readonly Sent[], { load, workload, minRequests }: StopRule): boolean {
+  if (load.kind !== "rate" || workload.trace || sent.length < minRequests) return false;
   const isWaiting = ({ reply, firstTextMs }: Sent) => !reply && firstTextMs === undefined;
   const noise = Math.sqrt(sent.length / Math.min(1, workload.burstiness ?? 1));
   if (sent.filter(isWaiting).length <= QUEUE_SIGMAS * noise) return false;

@@ -17,6 +17,7 @@ export interface StreamError {
 
 /** Times are those of `performance.now()`. */
 export interface Reply {
+  readonly sentMs: number;
   readonly firstTokenMs: number;
   readonly lastTokenMs: number;
   /** From `usage`, or else the number of chunks. */
@@ -100,6 +101,7 @@ export function openStream(
 }
 
 class Tally {
+  private readonly sentMs = performance.now();
   private chunks = 0;
   private firstChunkMs = Number.NaN;
   private firstTextMs: number | undefined;
@@ -161,6 +163,7 @@ class Tally {
     const firstTokenMs = stated === this.chunks ? this.firstChunkMs : (this.firstTextMs ?? this.lastMs);
     const promptTokens = count(this.usage?.prompt_tokens);
     return {
+      sentMs: this.sentMs,
       firstTokenMs,
       lastTokenMs: this.lastMs,
       outputTokens: stated ?? this.chunks,

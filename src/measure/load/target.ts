@@ -5,6 +5,7 @@ import { durationMs } from "../../core/duration.js";
 import { InputError } from "../../core/errors.js";
 import { formatNumber } from "../../core/format.js";
 import type { FailureCause } from "../../core/measurement.js";
+import { clamp } from "../../core/stats.js";
 import type { TrialConfig } from "../../core/study.js";
 import { Client, refusesKey } from "./client.js";
 import { describeServer, type ServerInfo } from "./probe.js";
@@ -18,8 +19,10 @@ const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 const FIRST_TIMEOUT_MS = 120_000;
 const FIRST_ATTEMPTS = 4;
 const RETRY_MS = 100;
-/** Words in the longer of the two prompts that show what a word costs: enough to average, and few enough to fit. */
-const CALIBRATION_WORDS = 17;
+/** Words in the longer of the two prompts that show what a word costs. A small context gets fewer. */
+const CALIBRATION_WORDS = 129;
+/** Twice what a word costs where each byte is a token. */
+const CONTEXT_PER_WORD = 16;
 const ONE_TOKEN_A_WORD: TokenCost = { overhead: 0, perWord: 1 };
 
 /** Ends a trial that cannot give a measurement. */
@@ -76,9 +79,10 @@ export class Target {
       throw new TrialFailure("crash", `${info.silence}; check that the server is running`);
     const target = new Target(client, info, options);
     const short = await target.countTokens(1, signal);
-    const long = await target.countTokens(CALIBRATION_WORDS, signal);
+    const words = clamp(Math.floor((info.maxModelLen ?? 1024) / CONTEXT_PER_WORD), 2, CALIBRATION_WORDS);
+    const long = await target.countTokens(words, signal);
     if (short !== undefined && long !== undefined && long > short) {
-      const perWord = (long - short) / (CALIBRATION_WORDS - 1);
+      const perWord = (long - short) / (words - 1);
       target.cost = { perWord, overhead: short - perWord };
     }
     return target;

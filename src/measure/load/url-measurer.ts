@@ -18,8 +18,12 @@ export function urlMeasurer(options: UrlOptions): Measurer {
   // Trials take turns, or their loads would add up.
   let previous: Promise<unknown> = Promise.resolve();
 
-  async function measure(model: string, { setup, slo, seed }: Trial, signal: AbortSignal): Promise<Outcome> {
-    const outcome = await runLoad({ ...options, model, setup, slo, seed }, signal);
+  async function measure(
+    model: string,
+    { setup, slo, seed, repeat }: Trial,
+    signal: AbortSignal,
+  ): Promise<Outcome> {
+    const outcome = await runLoad({ ...options, model, setup, slo, seed, repeat }, signal);
     // No other cell can be tried, so a context that is too short is the user's to mend.
     if (outcome.kind === "failed" && outcome.cause === "bad-flags") throw new InputError(outcome.message);
     return outcome;
