@@ -40,6 +40,11 @@ export function connectorCostsOf(findings: Findings): ConnectorCost[] {
   );
 }
 
+/** A connector that does nothing, run to show the cost of the interface alone. */
+export function isControl({ connector }: ConnectorCost): boolean {
+  return /(?:^|[^a-z])no[_-]?op/i.test(connector);
+}
+
 /** Of each latency: the typical request, then the SLO's own statistics where they are stated. */
 function changesOf(plain: Point, connected: Point, { slo }: Findings): Record<string, number> {
   const changeOf = (key: string): [string, number][] => {

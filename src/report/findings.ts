@@ -7,6 +7,8 @@ import type { Slo } from "../core/slo.js";
 import type { Study } from "../core/study.js";
 import type { Outcome } from "../measure/measurer.js";
 import type { Answer, Models, Prediction, SkippedCell } from "../search/types.js";
+import type { Trust } from "../trust/types.js";
+import { trustFromTable } from "../trust/verdicts.js";
 
 export interface TrialRecord {
   readonly id: number;
@@ -71,4 +73,9 @@ export interface Findings {
     readonly argv: readonly string[];
     readonly inputs: readonly { readonly path: string; readonly sha256: string }[];
   };
+}
+
+/** The run's own ablation where it has measurements, else the table that it was given. */
+export function trustOf({ ablation, measurements, models, study }: Findings): Trust {
+  return ablation && measurements.length === 0 ? trustFromTable(ablation, study.trust ?? {}) : models.trust();
 }

@@ -1,6 +1,6 @@
 /** One self-contained page: inline style and SVG, no script and no request. Importing this loads the plotting library. */
 import type { Chart } from "./charts/chart.js";
-import { drawChart, legendOf } from "./charts/draw.js";
+import { drawChart, legendOf, type Size } from "./charts/draw.js";
 import type { Block, Fact, Table } from "./document.js";
 import type { Report } from "./model.js";
 import { STYLE } from "./style.js";
@@ -33,7 +33,10 @@ export function renderHtml(report: Report): string {
 ${paragraph("scope", report.scope)}
 <p id="verdict" class="verdict ${report.status}"><strong>${escaped(report.headline)}:</strong> ${escaped(report.verdict)}</p>
 ${paragraph("notice", report.notice)}
-${report.opening.map(blockHtml).join("\n")}
+<div class="opening">
+<div>${report.opening.map(blockHtml).join("\n")}</div>
+${report.keyChart ? `<aside>${chartsHtml([report.keyChart], "third")}</aside>` : ""}
+</div>
 </header>
 <nav aria-label="Sections">${links.join("")}</nav>
 <main>
@@ -97,15 +100,21 @@ function tableHtml({ header, rows }: Table): string {
   return `<div class="scroll"><table><thead>${line("th", header)}</thead><tbody>\n${body}\n</tbody></table></div>`;
 }
 
-function chartsHtml(charts: readonly Chart[]): string {
+/** Charts fill their rows on a wide screen. Each also has a small drawing, for a phone and for print. */
+function chartsHtml(charts: readonly Chart[], size = sizeFor(charts)): string {
   const figures = charts.map((chart) => {
     const title = escaped(chart.title);
-    const drawing = (size: "narrow" | "wide") =>
-      `<div class="${size === "wide" ? "broad" : size}" role="img" aria-label="${title}">${drawChart(chart, size)}</div>`;
-    const isWide = chart.kind === "xy" && chart.wide;
-    return `<figure${isWide ? ' class="wide"' : ""}><figcaption>${title}</figcaption>${isWide ? drawing("wide") : ""}${drawing("narrow")}</figure>`;
+    const drawings = [...new Set<Size>([size, "third"])].map(
+      (drawn) => `<div class="${drawn}" role="img" aria-label="${title}">${drawChart(chart, drawn)}</div>`,
+    );
+    return `<figure><figcaption>${title}</figcaption>${drawings.join("")}</figure>`;
   });
   const entries = legendOf(charts).map(({ swatch, meaning }) => `<li>${swatch}${escaped(meaning)}</li>`);
-  const layout = charts[0]?.kind === "tiles" ? " tiles" : charts.length === 4 ? " four" : "";
-  return `<div class="charts${layout}">\n${figures.join("\n")}\n</div>${entries.length > 0 ? `<ul class="legend">${entries.join("")}</ul>` : ""}`;
+  const legend = entries.length > 0 ? `<ul class="legend">${entries.join("")}</ul>` : "";
+  return `<div class="charts ${charts[0]?.kind} by-${size}">\n${figures.join("\n")}\n</div>${legend}`;
+}
+
+function sizeFor(charts: readonly Chart[]): Size {
+  if (charts[0]?.kind === "tiles") return "third";
+  return charts.length === 1 ? "whole" : charts.length === 2 || charts.length === 4 ? "half" : "third";
 }

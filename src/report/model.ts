@@ -4,6 +4,7 @@ import { formatNumber } from "../core/format.js";
 import type { Point } from "../core/point.js";
 import type { Status } from "../search/types.js";
 import { compareWithBaseline } from "./baseline.js";
+import type { Chart } from "./charts/chart.js";
 import { connectorCostsOf } from "./connectors.js";
 import type { Block, Section } from "./document.js";
 import type { Findings } from "./findings.js";
@@ -13,6 +14,7 @@ import { paretoRow, tradeoffsOf } from "./pareto.js";
 import { subjectOf } from "./points.js";
 import { connectorsSection } from "./sections/connectors.js";
 import { fleetSection } from "./sections/fleet.js";
+import { disaggregationOf, interferenceSection } from "./sections/interference.js";
 import { knobsSection } from "./sections/knobs.js";
 import { latencySection } from "./sections/latency.js";
 import { failuresSection, pointsSection, runnersUpSection } from "./sections/ranking.js";
@@ -32,9 +34,13 @@ export interface Report extends Verdict {
   readonly notice?: string;
   /** With the verdict, the first screen. */
   readonly opening: readonly Block[];
+  /** The chart to show beside the opening, where there is room. */
+  readonly keyChart?: Chart;
   /** None is empty. */
   readonly sections: readonly Section[];
   readonly footer: string;
+  /** As the user would type it. */
+  readonly directory: string;
   readonly summary: Summary;
   /** The rows of pareto.csv. */
   readonly pareto: readonly Point[];
@@ -48,8 +54,10 @@ export function buildReport(findings: Findings): Report {
   const comparison = compareWithBaseline(findings);
   const sizing = sizingOf(findings);
   const connectorCosts = connectorCostsOf(findings);
+  const disaggregation = disaggregationOf(connectorCosts, findings);
   const tradeoffs = tradeoffsOf(findings);
   const runnersUp = runnersUpSection(findings);
+  const latency = latencySection(findings);
   const isPlan = findings.mode === "plan";
   const sections = [
     isPlan ? runnersUp : undefined,
@@ -60,8 +68,9 @@ export function buildReport(findings: Findings): Report {
     isPlan ? undefined : runnersUp,
     fleetSection(sizing, findings),
     connectorsSection(connectorCosts, findings),
+    interferenceSection(disaggregation, findings),
     failuresSection(findings),
-    latencySection(findings),
+    latency,
     paretoSection(tradeoffs, findings),
     curvesSection(findings),
     trustSection(findings),
@@ -76,9 +85,11 @@ export function buildReport(findings: Findings): Report {
     scope: scopeOf(findings),
     notice: noticeOf(findings),
     opening: openingOf(findings, comparison, sizing),
+    keyChart: latency?.blocks.find((block) => block.kind === "charts")?.charts[0],
     sections: sections.filter(isDefined).filter(({ blocks }) => blocks.length > 0),
     footer: FOOTER,
-    summary: summaryOf(findings, { comparison, sizing, connectorCosts }),
+    directory: findings.run.directory,
+    summary: summaryOf(findings, { comparison, sizing, connectorCosts, disaggregation }),
     pareto: tradeoffs.map(paretoRow),
   };
 }

@@ -73,7 +73,6 @@ details { margin: 10px 0; }
 summary { cursor: pointer; color: var(--soft); }
 
 .charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); gap: 16px 26px; margin: 18px 0 8px; }
-.charts.four { grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); max-width: 760px; }
 .charts.tiles { display: flex; flex-wrap: wrap; }
 .tiles figure { max-width: 100%; }
 .tiles figcaption { width: 0; min-width: max(100%, 130px); font-size: 12.5px; }
@@ -81,20 +80,25 @@ figure { margin: 0; break-inside: avoid; }
 figcaption { font-size: 13.5px; font-weight: 600; overflow-wrap: anywhere; }
 figure .plot { display: block; width: 100%; height: auto; color: var(--soft); font: inherit; font-size: 11px; overflow: visible; }
 .tiles figure .plot { width: auto; max-width: 100%; }
-figure.wide { grid-column: 1 / -1; max-width: 760px; }
-figure.wide .narrow { display: none; }
+.half, .whole, aside { display: none; }
 .legend { display: flex; flex-wrap: wrap; gap: 2px 18px; margin: 4px 0 12px; padding: 0; max-width: none; color: var(--soft); font-size: 13px; }
 .legend li { display: flex; align-items: center; gap: 5px; margin: 0; }
 .legend .plot { flex: none; }
 
+@media screen and (min-width: 1000px) {
+  .opening:has(aside) { display: grid; grid-template-columns: minmax(0, 1fr) 340px; gap: 32px; }
+  aside .charts { margin-top: 14px; }
+  .charts.by-half { grid-template-columns: 1fr 1fr; }
+  .charts.by-whole { grid-template-columns: 1fr; }
+  .half, .whole, aside { display: block; }
+  .half + .third, .whole + .third { display: none; }
+}
 @media screen and (max-width: 640px) {
   body { padding: 18px 16px 32px; }
   .verdict { padding: 12px 14px; font-size: 17px; }
   dl { grid-template-columns: minmax(0, 1fr); gap: 0; }
   dt { font-size: 13px; }
   dd { margin-bottom: 9px; }
-  figure.wide .narrow { display: block; }
-  figure.wide .broad { display: none; }
 }
 @media print {
   :root { color-scheme: light; }
@@ -108,8 +112,7 @@ figure.wide .narrow { display: none; }
   td.prose { min-width: 0; }
   .scroll { overflow: visible; }
   .charts { grid-template-columns: repeat(3, 1fr); gap: 10px 14px; }
-  .charts.four { grid-template-columns: repeat(2, 1fr); max-width: 560px; }
-  figure.wide { max-width: 560px; }
+  .charts.by-half, .charts.by-whole { grid-template-columns: repeat(2, 300px); }
   details::details-content { content-visibility: visible; }
 }
 `;

@@ -3,6 +3,7 @@ import type { Evidence, Result } from "../core/judge.js";
 import { gpusOf, type Point, partOf } from "../core/point.js";
 import { formatBound } from "../core/slo.js";
 import type { Interval, Ranked } from "../search/types.js";
+import type { DisaggregationAdvice } from "../sim/interference.js";
 import type { Comparison } from "./baseline.js";
 import type { ConnectorCost } from "./connectors.js";
 import { deploymentOf } from "./deployment.js";
@@ -68,6 +69,12 @@ export interface Summary {
     readonly changes: Readonly<Record<string, number>>;
     readonly evidence: Evidence;
   })[];
+  /** For one request: the most that separate prefill workers give back, and what the connector adds. Fitted. */
+  readonly disaggregation?: {
+    readonly benefit_ms: number;
+    readonly cost_ms?: number;
+    readonly worthwhile?: boolean;
+  };
   readonly trials?: { readonly spent: number; readonly restarts: number; readonly saved: number };
 }
 
@@ -75,11 +82,17 @@ const MOST_CONNECTOR_COSTS = 60;
 
 export function summaryOf(
   findings: Findings,
-  parts: { comparison?: Comparison; sizing?: Sizing; connectorCosts: readonly ConnectorCost[] },
+  parts: {
+    comparison?: Comparison;
+    sizing?: Sizing;
+    connectorCosts: readonly ConnectorCost[];
+    disaggregation?: DisaggregationAdvice;
+  },
 ): Summary {
   const { headline, verdict } = verdictOf(findings);
   const { best } = findings.answer;
   const subject = subjectOf(findings);
+  const advice = parts.disaggregation;
   const costs = parts.connectorCosts
     .slice(0, MOST_CONNECTOR_COSTS)
     .map(({ connector, ranked, plain, changes }) => {
@@ -110,6 +123,11 @@ export function summaryOf(
     baseline: parts.comparison && baselineOf(parts.comparison),
     fleet: parts.sizing && fleetOf(parts.sizing),
     connector_costs: costs.length > 0 ? costs : undefined,
+    disaggregation: advice && {
+      benefit_ms: advice.benefitMs,
+      cost_ms: advice.costMs,
+      worthwhile: advice.worthwhile,
+    },
     trials: spendingOf(findings),
   };
   // JSON has neither undefined nor infinity, so the round trip leaves only what is known.

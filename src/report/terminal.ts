@@ -24,12 +24,16 @@ export function renderTerminal(report: Report, options: { color?: boolean; width
   const verdict = wrapped(`${report.headline}: ${report.verdict}`, width)
     .join("\n")
     .replace(`${report.headline}:`, headline);
-  const scope = wrapped(report.scope ?? "", width).map((line) => paint("dim", line));
+  const scope = [report.scope, report.notice]
+    .flatMap((line) => wrapped(line ?? "", width))
+    .map((line) => paint("dim", line));
   const sections = report.sections.flatMap(({ title, brief = [] }) => {
     const lines = brief.flatMap((block) => linesOf(block, width - INDENT.length, paint));
     return lines.length > 0 ? [[paint("bold", harmless(title)), ...lines.map((line) => INDENT + line)]] : [];
   });
-  return [[verdict, ...scope], ...report.opening.map((block) => linesOf(block, width, paint)), ...sections]
+  const opening = report.opening.map((block) => linesOf(block, width, paint));
+  const files = `Reports and artifacts: ${harmless(report.directory)}`;
+  return [[verdict, ...scope], ...opening, ...sections, [files]]
     .map((lines) => lines.join("\n"))
     .join("\n\n");
 }

@@ -72,3 +72,49 @@ export function findingsOf(
     ...rest,
   };
 }
+
+export const AWKWARD_NAME = "=</title><script>x()</script> | \"a\" 'b' $(c) ``` <img src=x> [d](e) &amp;";
+
+/** Every place where a user's text enters holds a name that looks like markup. */
+export function awkwardFindings(): Findings {
+  const name = AWKWARD_NAME;
+  const points = ["none", "lmcache", name].flatMap((kv_connector, i) =>
+    [1, 2, 4].map((rate) =>
+      open({ model: name, gpu: name, variant: name, kv_connector }, rate, 200 * rate + i),
+    ),
+  );
+  const outcome = {
+    kind: "failed",
+    cause: "crash",
+    message: name,
+    logTail: `\u001b[2J${name}\n\`\`\`\n${name}`,
+  };
+  const findings = findingsOf(points, {
+    warnings: [name, `# ${name}\u001b[2J\n`],
+    trials: [{ id: 1, setup: points[0], reason: name, outcome }],
+    skipped: [{ cell: name, reason: name }],
+  });
+  const cells = [...new Set(points.map(findings.nameOf))].map((cell) => ({
+    cell,
+    verdict: name,
+    reason: name,
+  }));
+  const rows = cells.map(({ cell }) => ({
+    mode: name,
+    cell,
+    role: name,
+    real_pass_rate: 1,
+    sim_pass_rate: 0.9,
+  }));
+  const modes = [
+    { mode: name, points: 3, agreement: 3, false_feasible: 0, false_infeasible: 0, mean_error: 0.1 },
+  ];
+  const trust = () => ({ ...findings.models.trust(), cells, rows, modes });
+  const run = {
+    ...findings.run,
+    directory: name,
+    argv: ["tune", name],
+    inputs: [{ path: name, sha256: "0" }],
+  };
+  return { ...findings, run, models: { ...findings.models, trust } };
+}

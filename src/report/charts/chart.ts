@@ -42,16 +42,13 @@ export interface XyChart {
   readonly fullUse?: number;
   /** What the markers and lines mean. */
   readonly legend: Readonly<Partial<Record<Marker | "ring" | "band" | Line["style"], string>>>;
-  /** Takes a whole row where the page has room. */
-  readonly wide?: boolean;
 }
 
 export interface Tile {
   readonly x: string;
   readonly y: string;
   readonly trusted: boolean;
-  /** The cell has no points of its own. */
-  readonly inherited: boolean;
+  readonly wasRun: boolean;
   readonly letter: string;
   readonly title: string;
 }

@@ -22,8 +22,7 @@ export function dotOf(
 
 export function resultLegend({ mode, answer }: Findings): XyChart["legend"] {
   const ring = answer.status === "met" ? "recommended" : "best candidate";
-  if (mode === "plan" || mode === "simulated") {
-    return { pass: "measured: passes", likely: "simulated: within the SLO", fail: "simulated: fails", ring };
-  }
-  return { pass: "measured: passes", likely: "not proven", fail: "fails", ring };
+  if (mode === "plan" || mode === "simulated")
+    return { likely: "within the SLO (simulated)", fail: "fails (simulated)", ring };
+  return { pass: "passes (measured)", likely: "not proven", fail: "fails (measured)", ring };
 }

@@ -6,8 +6,13 @@ import { formatNumber, formatPercent } from "../../core/format.js";
 import { clamp } from "../../core/stats.js";
 import type { Axis, Chart, Dot, Line, Marker, TileChart, XyChart } from "./chart.js";
 
-/** In CSS pixels. A narrow chart fits a phone at its own size, so its text is never scaled down far. */
-const SIZES = { narrow: { width: 340, height: 240 }, wide: { width: 720, height: 320 } };
+/** In CSS pixels, by the share of a wide page's row. A third fits a phone, so text is never scaled down far. */
+const SIZES = {
+  third: { width: 340, height: 240 },
+  half: { width: 520, height: 270 },
+  whole: { width: 1060, height: 330 },
+};
+export type Size = keyof typeof SIZES;
 const TILE = { width: 34, height: 26 };
 const CHARACTER_WIDTH = 6.4;
 const LONGEST_LABEL = 20;
@@ -30,7 +35,7 @@ const DASHES = ["none", "7 3", "1.5 3", "9 3 1.5 3", "4 4", "12 5"];
 
 const { document } = parseHTML("<!doctype html><html></html>");
 
-export function drawChart(chart: Chart, size: keyof typeof SIZES): string {
+export function drawChart(chart: Chart, size: Size): string {
   return svgOf(chart.kind === "xy" ? xyPlot(chart, SIZES[size]) : tilePlot(chart));
 }
 
@@ -90,11 +95,11 @@ function xyPlot(chart: XyChart, size: { width: number; height: number }): Plot.P
   const x = scaleOf(
     chart.x,
     marks.map((mark) => mark.x),
-    Math.floor(size.width / 55),
+    Math.min(10, Math.floor(size.width / 55)),
   );
   const y = scaleOf(
     chart.y,
-    marks.map((mark) => mark.y),
+    [...marks, ...(rule ? [rule] : [])].map((mark) => mark.y),
     6,
   );
   const inView = (value: number) => clamp(value, ...y.domain);
@@ -264,14 +269,14 @@ function tilePlot({ x, y, tiles }: TileChart): Plot.PlotOptions {
         rx: 3,
         title: "title",
         fill: ({ trusted }) => (trusted ? "var(--pass)" : "var(--likely)"),
-        fillOpacity: ({ inherited }) => (inherited ? 0.2 : 1),
+        fillOpacity: ({ wasRun }) => (wasRun ? 1 : 0.2),
       }),
       Plot.text(tiles, {
         ...place,
         text: "letter",
         fontWeight: 600,
         pointerEvents: "none",
-        fill: ({ inherited }) => (inherited ? "var(--ink)" : "var(--paper)"),
+        fill: ({ wasRun }) => (wasRun ? "var(--paper)" : "var(--ink)"),
       }),
     ],
   };

@@ -1,9 +1,10 @@
 /** A tile for each cell, by two of its knobs. Further knobs give further panels. */
 import { varyingKnobs } from "../../core/cell.js";
-import { groupBy } from "../../core/collections.js";
-import { gpusOf, loadKeys, loadOf, type Point, partOf } from "../../core/point.js";
+import { groupBy, uniqueBy } from "../../core/collections.js";
+import { gpusOf, type Point } from "../../core/point.js";
 import { cellsOf } from "../../core/space.js";
-import type { CellVerdict, Trust } from "../../trust/types.js";
+import { MEASURE } from "../../trust/modes.js";
+import type { Trust, Verdict } from "../../trust/types.js";
 import type { Findings } from "../findings.js";
 import { subjectOf } from "../points.js";
 import type { TileChart } from "./chart.js";
@@ -12,8 +13,10 @@ import type { TileChart } from "./chart.js";
 const MOST = { columns: 10, rows: 25, panels: 24, cells: 1000 };
 
 interface Placed {
+  readonly cell: string;
   readonly point: Point;
-  readonly verdict: CellVerdict;
+  readonly verdict: Verdict;
+  readonly wasRun: boolean;
 }
 
 export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChart[]; note?: string } {
@@ -34,7 +37,7 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
     (knob) => labelsOf(knob).length <= MOST.columns && labelsOf(knob).join("").length <= 36,
   );
   const [down, ...rest] = knobs.filter((knob) => knob !== across);
-  const letters = lettersOf(cells.map(({ verdict }) => verdict.verdict));
+  const letters = lettersOf(cells.map(({ verdict }) => verdict));
 
   const panels = [
     ...groupBy(cells, (cell) => rest.map((knob) => `${knob} ${labelOf(cell, knob)}`).join(", ")),
@@ -54,49 +57,38 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
         .map((cell) => ({
           x: labelOf(cell, across),
           y: labelOf(cell, down),
-          trusted: cell.verdict.verdict !== "measure",
-          inherited: cell.verdict.inherited === true,
-          letter: letters.get(cell.verdict.verdict) ?? "",
-          title: `${findings.nameOf(cell.point)}: ${cell.verdict.verdict}`,
+          trusted: cell.verdict !== MEASURE,
+          wasRun: cell.wasRun,
+          letter: letters.get(cell.verdict) ?? "",
+          title: `${cell.cell}: ${cell.verdict}`,
         })),
     };
   });
   const hidden = cells.length - charts.reduce((count, { tiles }) => count + tiles.length, 0);
   const note = [
     `Trust map: ${[...letters].map(([verdict, letter]) => `${letter} is ${verdict}`).join(", ")}.`,
-    cells.some(({ verdict }) => verdict.inherited) &&
-      "A pale tile was never run: its verdict is its neighbours'.",
+    cells.some(({ wasRun }) => !wasRun) &&
+      "A pale tile was never run: it is trusted only through its neighbours.",
     hidden > 0 && `${hidden} more cells do not fit.`,
   ];
   return { charts, note: note.filter(Boolean).join(" ") };
 }
 
-/** The cells that were run, the subject's first; then the rest of the space, at the subject's load per GPU. */
+/** The cells that were run, the subject's first; then the rest of the study's space. */
 function placedCells(trust: Trust, findings: Findings): Placed[] {
   const { answer, measurements, study, nameOf } = findings;
   const subject = subjectOf(findings);
-  const known = [...(subject ? [subject] : []), ...answer.ranking, ...measurements].map(({ point }) => point);
-  const verdicts = new Map(trust.cells.map((verdict) => [verdict.cell, verdict]));
-  const placed = new Map<string, Placed>();
-  for (const point of known) {
-    const verdict = verdicts.get(nameOf(point));
-    if (verdict && !placed.has(verdict.cell)) placed.set(verdict.cell, { point, verdict });
-  }
-  const load = subject && loadOf(subject.point);
-  const isSearch = findings.mode === "live" || findings.mode === "simulated";
-  if (isSearch && subject && load && load.kind !== "all-at-once" && findings.candidates <= MOST.cells) {
-    for (const knobs of cellsOf(study.space ?? {})) {
-      const cell = { ...partOf(subject.point, "scenario", "knob"), gpus: undefined, ...knobs };
-      if (gpusOf(cell) > (study.gpus ?? Number.POSITIVE_INFINITY) || placed.has(nameOf(cell))) continue;
-      const amount = (load.value * gpusOf(cell)) / gpusOf(subject.point);
-      const setup = {
-        ...cell,
-        ...loadKeys({ ...load, value: load.kind === "rate" ? amount : Math.ceil(amount) }),
-      };
-      placed.set(nameOf(cell), { point: cell, verdict: { ...trust.verdictAt(setup), inherited: true } });
-    }
-  }
-  return [...placed.values()];
+  const run = [...(subject ? [subject] : []), ...answer.ranking, ...measurements].map(({ point }) => point);
+  const space = subject && study.space && findings.candidates <= MOST.cells ? cellsOf(study.space) : [];
+  const unrun = space
+    .map((knobs) => ({ ...subject?.point, gpus: undefined, ...knobs }))
+    .filter((point) => gpusOf(point) <= (study.gpus ?? Number.POSITIVE_INFINITY));
+  const verdicts = new Map(trust.cells.map(({ cell, verdict }) => [cell, verdict]));
+  const cells = [...run, ...unrun].map((point, index) => {
+    const cell = nameOf(point);
+    return { cell, point, verdict: verdicts.get(cell) ?? MEASURE, wasRun: index < run.length };
+  });
+  return uniqueBy(cells, ({ cell }) => cell);
 }
 
 /** `C` for calibrated, `HC` for historical-calibrated, `M` for measure. */

@@ -1,8 +1,9 @@
-import { groupBy, isDefined } from "../../core/collections.js";
+import { groupBy, isDefined, minBy } from "../../core/collections.js";
 import { loadOf, numberAt } from "../../core/point.js";
+import { sum } from "../../core/stats.js";
 import type { Chart } from "../charts/chart.js";
 import { dotOf, resultLegend } from "../charts/dots.js";
-import type { ConnectorCost } from "../connectors.js";
+import { type ConnectorCost, isControl } from "../connectors.js";
 import { type Column, charts, note, type Section, table } from "../document.js";
 import type { Findings } from "../findings.js";
 import { loadValueOf, originOf } from "../points.js";
@@ -30,10 +31,13 @@ export function connectorsSection(costs: readonly ConnectorCost[], findings: Fin
   const origins = [...new Set(costs.map(({ ranked }) => originOf(ranked)))];
   const unrepeated = origins.includes("measured") && costs.every(({ ranked }) => ranked.repeats.length === 1);
   const about = note(
-    `Change in latency against no connector at equal load (${origins.join(" and ")}).` +
-      (unrepeated
-        ? " Each row rests on one run a side: repeat them before choosing between connectors."
-        : ""),
+    [
+      `Change in latency against no connector at equal load (${origins.join(" and ")}).`,
+      unrepeated && "Each row rests on one run a side.",
+      oddControl(costs),
+    ]
+      .filter(Boolean)
+      .join(" "),
   );
   if (origins.length > 1) columns.push(["Evidence", ({ ranked }) => originOf(ranked)]);
   return {
@@ -45,6 +49,19 @@ export function connectorsSection(costs: readonly ConnectorCost[], findings: Fin
     ],
     brief: [...table(costs, columns, { limit: MOST_ROWS.terminal, rest: "the report" }), ...about],
   };
+}
+
+/** A connector that does nothing cannot truly cost more than one that moves KV. */
+function oddControl(costs: readonly ConnectorCost[]): string | undefined {
+  const total = ({ changes }: ConnectorCost) => sum(Object.values(changes));
+  for (const control of costs.filter(isControl)) {
+    const rivals = costs.filter((cost) => cost.plain === control.plain && !isControl(cost));
+    const cheapest = minBy(rivals, total);
+    if (cheapest && total(cheapest) < total(control)) {
+      return `${control.connector} does nothing, yet costs more than ${cheapest.connector}: repeat both before you choose.`;
+    }
+  }
+  return undefined;
 }
 
 /** One latency against load, with a line for each connector of the first cell in the table. */

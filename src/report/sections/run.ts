@@ -127,7 +127,6 @@ function progressChart(findings: Findings): XyChart | undefined {
     dots,
     lines: [{ style: "steps", points: steps }],
     legend: { ...resultLegend(findings), steps: "best so far" },
-    wide: true,
   };
 }
 

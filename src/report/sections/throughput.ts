@@ -26,7 +26,6 @@ export function paretoSection(tradeoffs: readonly Tradeoff[], findings: Findings
       .filter(isDefined),
     lines: [{ style: "data", points: front.map(({ tokSPerUser: x, tokSPerGpu: y }) => ({ x, y })) }],
     legend: { ...resultLegend(findings), data: "Pareto front" },
-    wide: true,
   };
   return {
     title: "Throughput against speed per user",

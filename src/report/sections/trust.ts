@@ -1,11 +1,12 @@
 /** Where the simulator can be believed: each mode's record, the verdict on each cell, and simulated against real. */
 import { groupBy, maxBy } from "../../core/collections.js";
 import { counted, formatNumber } from "../../core/format.js";
+import { MEASURE } from "../../trust/modes.js";
 import type { CellVerdict, ModeSummary, Trust } from "../../trust/types.js";
 import type { Dot, XyChart } from "../charts/chart.js";
 import { trustMapOf } from "../charts/trust-map.js";
 import { charts, note, type Section, table, text } from "../document.js";
-import type { Findings } from "../findings.js";
+import { type Findings, trustOf } from "../findings.js";
 import { optional } from "../words.js";
 
 const MOST_CELLS = 100;
@@ -15,10 +16,10 @@ const LOAD_UNITS = { rate: "requests/s", concurrency: "concurrent", rate_per_gpu
 
 export function trustSection(findings: Findings): Section | undefined {
   if (findings.measurements.length === 0 && findings.ablation === undefined) return undefined;
-  const trust = findings.models.trust();
+  const trust = trustOf(findings);
   if (trust.modes.every(({ points }) => points === 0)) return undefined;
   const own = trust.cells.filter(({ inherited }) => !inherited);
-  const trusted = own.filter(({ verdict }) => verdict !== "measure");
+  const trusted = own.filter(({ verdict }) => verdict !== MEASURE);
   const truth = findings.mode === "simulated" ? "the simulated engine" : "real runs";
   const best = trust.cells.find(({ cell }) => cell === findings.answer.best?.cell);
   const tally =
