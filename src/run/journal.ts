@@ -70,7 +70,7 @@ export function appendEvent(path: string, event: Event): void {
       writeFileSync(file, journalLine(event));
       fsyncSync(file);
     } catch (error) {
-      ftruncateSync(file, size);
+      if (fstatSync(file).size > size) ftruncateSync(file, size);
       throw error;
     }
   });

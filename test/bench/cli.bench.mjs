@@ -1,0 +1,53 @@
+// Whole commands, from the start of the process to its exit.
+import { spawnSync } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+
+const main = resolve(process.env.SLOTUNE_DIST ?? "dist", "cli/main.js");
+const cwd = mkdtempSync(join(tmpdir(), "slotune-bench-"));
+
+function medianSeconds(runs, ...args) {
+  const times = Array.from({ length: runs }, () => {
+    const start = performance.now();
+    const { status, stderr } = spawnSync(process.execPath, args, {
+      cwd,
+      encoding: "utf8",
+      maxBuffer: 2 ** 28,
+    });
+    if (status !== 0) throw new Error(`${args.join(" ")} exited ${status}: ${stderr}`);
+    return (performance.now() - start) / 1000;
+  });
+  return times.sort((a, b) => a - b)[Math.floor(runs / 2)];
+}
+
+/** Invented points: twenty loads in each cell. */
+function table(count) {
+  const rows = Array.from({ length: count }, (_, index) => {
+    const [cell, concurrency] = [Math.floor(index / 20), Math.ceil(1.3 ** (index % 20)) + (index % 20)];
+    const [tp, slots] = [2 ** (cell % 4), 8 + 4 * Math.floor(cell / 4)];
+    const tpot = (10 + 0.1 * Math.min(slots, concurrency)) / tp ** 0.6;
+    const ttft = (40 + 6 * concurrency) / tp ** 0.7 + Math.max(0, concurrency / slots - 1) * 128 * tpot;
+    return `Qwen/Qwen3-8B,H100,512,128,${tp},${slots},${concurrency},${ttft},${tpot},${(128_000 * concurrency) / (ttft + 127 * tpot)}\n`;
+  });
+  writeFileSync(
+    join(cwd, `${count}.csv`),
+    `model,gpu,input_len,output_len,tp,max_num_seqs,concurrency,ttft_p95_ms,tpot_p50_ms,output_tok_s\n${rows.join("")}`,
+  );
+  return `${count}.csv`;
+}
+
+try {
+  const slo = ["--slo", "ttft_p95<500"];
+  const [bare, help] = [medianSeconds(15, "-e", ""), medianSeconds(15, main, "--help")];
+  console.log(`tune --help: ${(help / bare).toFixed(2)} times bare Node's start-up (target under 3)`);
+  console.log(`bundled example: ${medianSeconds(5, main, ...slo).toFixed(2)} s (target under 3)`);
+  console.log(
+    `run and report on 1,000 points: ${medianSeconds(3, main, ...slo, table(1000)).toFixed(2)} s (target under 3)`,
+  );
+  console.log(
+    `recommendation over 10,000 points: ${medianSeconds(1, main, ...slo, table(10_000)).toFixed(2)} s (target under 20)`,
+  );
+} finally {
+  rmSync(cwd, { recursive: true });
+}
