@@ -1,0 +1,169 @@
+/** Compares the runs of all files: what sets points apart becomes a knob, and a run that appears twice counts once. */
+import { dirname } from "node:path";
+import { cellKey, setupKey } from "../core/cell.js";
+import { groupBy } from "../core/collections.js";
+import { numberAt, type Point, partOf, type Value } from "../core/point.js";
+import { looksChosen } from "./numbers.js";
+import type { Run } from "./runs.js";
+
+type Pick = (run: Run) => Value | undefined;
+
+/** Mean lengths wander from run to run, so they count here only by their power of two. */
+function scenarioKey({
+  model,
+  workload,
+  scenario,
+  input_len: input = 0,
+  output_len: output = 0,
+}: Point): string {
+  return JSON.stringify([
+    model,
+    workload,
+    scenario,
+    Math.round(Math.log2(input)),
+    Math.round(Math.log2(output)),
+  ]);
+}
+
+function distinct(runs: readonly Run[], pick: Pick): number {
+  return new Set(runs.map(pick)).size;
+}
+
+function cellsOf(runs: readonly Run[]): Run[][] {
+  return [...groupBy(runs, ({ point }) => scenarioKey(point) + cellKey(point)).values()];
+}
+
+/** Whether it differs between runs that would otherwise be repeats. */
+function splitsRepeats(cell: readonly Run[], pick: Pick): boolean {
+  return [...groupBy(cell, ({ point }) => setupKey(point)).values()].some(
+    (repeats) => distinct(repeats, pick) > 1,
+  );
+}
+
+/** Whether it differs within a cell, and does not merely name the load, as `low` and `high` do. */
+function setsApart(cell: readonly Run[], pick: Pick): boolean {
+  const loads = distinct(cell, ({ point }) => setupKey(point));
+  const values = distinct(cell, pick);
+  return values > 1 && (values < loads || splitsRepeats(cell, pick));
+}
+
+function assign(runs: readonly Run[], key: string, pick: Pick, note?: string): void {
+  for (const run of runs) {
+    const value = pick(run);
+    if (value === undefined || Object.hasOwn(run.point, key)) continue;
+    run.point[key] = value;
+    if (note !== undefined) run.reading.note(note);
+  }
+}
+
+/** Makes knobs of the unknown columns that set points apart, and a variant of what is left of labels. */
+export function settleKnobs(runs: readonly Run[]): void {
+  const labelRest: Pick = (run) => run.labelRest;
+  if (runs.some((run) => run.labelRest !== undefined)) {
+    const cells = cellsOf(runs);
+    const namesLoads =
+      cells.some((cell) => distinct(cell, labelRest) > 1) &&
+      !cells.some((cell) => setsApart(cell, labelRest));
+    if (!namesLoads) assign(runs, "variant", labelRest, "the rest of each label is kept as its variant");
+  }
+  const holders = groupBy(
+    runs.flatMap((run) => Object.keys(run.extras).map((key) => ({ key, run }))),
+    ({ key }) => key,
+  );
+  let cells: Run[][] | undefined;
+  for (const [key, held] of holders) {
+    const pick: Pick = ({ extras, point }) =>
+      Object.hasOwn(extras, key) && !Object.hasOwn(point, key) ? extras[key] : undefined;
+    const numbers = held.map(({ run }) => pick(run)).filter((value) => typeof value === "number");
+    cells ??= cellsOf(runs);
+    // A measured number differs between repeats too, but nobody would have chosen it.
+    const isKnob =
+      numbers.every(looksChosen) &&
+      cells.some((cell) => (numbers.length > 0 ? splitsRepeats(cell, pick) : setsApart(cell, pick)));
+    if (isKnob) {
+      assign(
+        runs,
+        key,
+        pick,
+        `${key} sets points apart, so it is a knob; map it to scenario or ignore under columns if it is not`,
+      );
+      cells = undefined;
+    } else if (!key.startsWith("engine")) {
+      for (const { run } of held) run.reading.note(`not used: ${key}`);
+    }
+  }
+}
+
+/** `baseline/rate4.json` and `tuned/rate4.json` are two cells, though neither file says so. */
+export function settlePathVariants(runs: readonly Run[]): void {
+  const named = runs.filter(({ pathRest }) => pathRest.length > 0);
+  const [first] = named;
+  const everywhere = new Set(
+    first?.pathRest.filter((word) => named.every(({ pathRest }) => pathRest.includes(word))),
+  );
+  const pick: Pick = ({ pathRest }) =>
+    [...new Set(pathRest)].filter((word) => !everywhere.has(word)).join("_") || undefined;
+  const cells = cellsOf(runs).filter((cell) => setsApart(cell, pick));
+  assign(
+    cells.flat(),
+    "variant",
+    pick,
+    "the rest of the path is kept as a variant; give the files one variant with --set to pool them as repeats",
+  );
+}
+
+/** Console text has two decimals, so copies of a run agree only that far. */
+const PRINTED_DECIMALS = 2;
+const FINGERPRINT_KEYS = ["output_tok_s", "ttft_mean_ms", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms"];
+
+/** Leaves out runs that another file holds too, keeping the copy that says most. */
+export function withoutCopies(runs: readonly Run[]): Run[] {
+  const printed = (point: Point, key: string) => numberAt(point, key)?.toFixed(PRINTED_DECIMALS);
+  const worth = ({ timings, point, place }: Run) =>
+    (timings ? 1000 : 0) + Object.keys(point).length - (/summary\.\w+/.test(place) ? 0.5 : 0);
+  const copies = new Set<Run>();
+  const groups = groupBy(
+    runs,
+    ({ point }) => `${setupKey(point)} ${FINGERPRINT_KEYS.map((key) => printed(point, key))}`,
+  );
+  for (const group of groups.values()) {
+    const kept: Run[] = [];
+    for (const run of group.length > 1 ? group.toSorted((a, b) => worth(b) - worth(a)) : []) {
+      if (kept.some((other) => other.reading !== run.reading && isSameRun(other.point, run.point)))
+        copies.add(run);
+      else kept.push(run);
+    }
+  }
+  for (const { reading } of copies) reading.note("runs that another file holds too were counted once");
+  return runs.filter((run) => !copies.has(run));
+}
+
+function isSameRun(a: Point, b: Point): boolean {
+  const shared = [...Object.keys(partOf(a, "scenario", "result")), "date"].filter(
+    (key) => a[key] !== undefined && b[key] !== undefined,
+  );
+  const agrees = (key: string) =>
+    a[key] === b[key] || Math.abs(Number(a[key]) - Number(b[key])) < 10 ** -PRINTED_DECIMALS;
+  return (
+    shared.every(agrees) &&
+    shared.some((key) => key.endsWith("_ms") || key === "output_tok_s" || key === "date")
+  );
+}
+
+/** llmperf and AIPerf save a run's requests beside its summary. The summary knows the load, and gets the timings. */
+export function withRequestsAttached(runs: readonly Run[]): Run[] {
+  const identity = ({ point, reading }: Run) =>
+    `${dirname(reading.path)} ${point.num_requests} ${numberAt(point, "ttft_mean_ms")?.toFixed(PRINTED_DECIMALS)}`;
+  const loose = new Map(
+    runs
+      .filter(({ timings, point }) => timings && point.output_tok_s === undefined)
+      .map((run) => [identity(run), run]),
+  );
+  const attached = new Set<Run>();
+  const merged = runs.map((run) => {
+    const requests = run.timings || loose.size === 0 ? undefined : loose.get(identity(run));
+    if (requests) attached.add(requests);
+    return requests ? { ...run, timings: requests.timings } : run;
+  });
+  return merged.filter((run) => !attached.has(run));
+}

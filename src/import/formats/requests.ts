@@ -1,0 +1,89 @@
+/** A table with a row for each request, not for each run: llmperf's individual responses, or one's own log. */
+import { setupKey } from "../../core/cell.js";
+import { groupBy, isDefined } from "../../core/collections.js";
+import { summarise } from "../../core/measurement.js";
+import { numberAt, type Point, partOf } from "../../core/point.js";
+import { mean } from "../../core/stats.js";
+import { understanding } from "../columns.js";
+import { type Draft, type Parsed, type Reading, withoutAbsent } from "../draft.js";
+import { isResult } from "../headers.js";
+import { draftsOf } from "../rows.js";
+import type { Table } from "../tables.js";
+import { type Request, timedRequest, timingsOf } from "./distribution.js";
+
+/** Nobody repeats one run this often, so so many rows of one setup are requests. */
+const MANY_ROWS = 20;
+const REQUEST_ID = /^(?:metadata\.)?(?:x_)?req(?:uest)?[ _-]?(?:id|idx|index|no|number)$|^error_code$/i;
+/** Per-request columns that would otherwise pass for a run's. */
+const COLUMNS = {
+  error_code: "error",
+  number_input_tokens: "input_len",
+  number_output_tokens: "output_len",
+  request_output_throughput_token_per_s: "ignore",
+};
+
+export function readRequests(table: Table, reading: Reading): Parsed | undefined {
+  const understand = understanding(reading.columns);
+  const meanings = table.headers.map(understand);
+  const latencies = meanings.flatMap((meaning) =>
+    meaning.kind === "key" && meaning.key.endsWith("_ms") ? [meaning] : [],
+  );
+  if (
+    !latencies.some(({ key }) => key.startsWith("ttft")) ||
+    !latencies.every(({ lacksStatistic }) => lacksStatistic)
+  )
+    return undefined;
+  const hasIds = table.headers.some((header) => REQUEST_ID.test(header));
+  const hasCounts = meanings.some(
+    (meaning) => isResult(meaning) && meaning.kind === "key" && /requests$|throughput$/.test(meaning.key),
+  );
+  if (!hasIds && hasCounts) return undefined;
+
+  const headers = table.headers.map(
+    (header) => Object.entries(COLUMNS).find(([name]) => name === header)?.[1] ?? header,
+  );
+  const rows = draftsOf(
+    { ...table, headers },
+    {
+      ...reading,
+      note() {},
+      warn: (text) => text.endsWith("counts as failed") || /which tokens/.test(text) || reading.warn(text),
+    },
+  );
+  const runs = [
+    ...groupBy(rows, ({ values, label }) =>
+      JSON.stringify([label, values.model, values.scenario, values.workload, setupKey(values)]),
+    ).values(),
+  ];
+  if (!hasIds && rows.length < MANY_ROWS * runs.length) return undefined;
+  reading.note("each row is one request, so percentiles and pass rates are exact");
+  return { format: "per-request table", drafts: runs.flatMap((requests) => runOf(requests, reading) ?? []) };
+}
+
+function requestOf({ values, place }: Draft, reading: Reading): Request {
+  const get = (key: string) => numberAt(values, key) ?? Number.NaN;
+  const [ttftMs, e2eMs, tpotMs] = [get("ttft_mean_ms"), get("e2e_mean_ms"), get("tpot_mean_ms")];
+  if (ttftMs < 0 || e2eMs < ttftMs || tpotMs < 0)
+    reading.warn(`${place}: its times cannot be true, so the request counts as failed`);
+  if (values.error_rate === 1 || values.failed_requests || !(ttftMs > 0) || e2eMs < ttftMs || tpotMs < 0)
+    return undefined;
+  return Number.isNaN(tpotMs) ? timedRequest(ttftMs, e2eMs, get("output_len")) : { ttftMs, e2eMs, tpotMs };
+}
+
+function runOf(rows: readonly Draft[], reading: Reading): Draft | undefined {
+  const [first] = rows;
+  if (first === undefined) return undefined;
+  const requests = rows.map((row) => requestOf(row, reading));
+  const timings = timingsOf(requests);
+  const meanLength = (key: string) =>
+    Math.round(mean(rows.map(({ values }, i) => requests[i] && numberAt(values, key)).filter(isDefined))) ||
+    undefined;
+  const setup: Point = partOf(first.values, "scenario", "knob", "price", "load");
+  const values = withoutAbsent({
+    ...setup,
+    input_len: meanLength("input_len"),
+    output_len: meanLength("output_len"),
+    ...summarise(timings),
+  });
+  return { values, timings, label: first.label, place: first.place };
+}

@@ -1,0 +1,185 @@
+/** Settings inside labels, cell names and paths: `tp2_mns64`, `max_num_seqs=128`, `2p2d`, `noeager`, `8.0qps`. */
+import type { Point } from "../core/point.js";
+import type { Values } from "./draft.js";
+import { canonicalKey, kindOf, setupKeyOf, typedValue } from "./values.js";
+
+export interface Label {
+  readonly values: Values;
+  /** The words that name no setting, repeat nothing known, and do not merely tell runs apart. */
+  readonly rest: string[];
+}
+
+/** A word of a label, and the punctuation before it. */
+interface Token {
+  readonly word: string;
+  readonly before: string;
+}
+
+/** How many tokens make up a phrase, and what it sets. */
+type Match = readonly [length: number, values: Values];
+
+/** Short forms that are clear only in a label, before a number. */
+const LABEL_NAMES = new Map(
+  Object.entries({
+    concurrency: "c con cc",
+    request_rate: "r rr qps rps",
+    input_len: "i in input",
+    output_len: "o out output",
+    max_num_seqs: "seqs",
+    gpus: "gpu",
+  }).flatMap(([key, names]) => names.split(" ").map((name) => [name, key] as const)),
+);
+const LONGEST_NAME_TOKENS = 4;
+const MAX_LABEL_CHARS = 1000;
+
+const NUMBER = String.raw`\d+(?:\.\d+)?k?|inf`;
+const NAME_THEN_NUMBER = new RegExp(`^([a-z]+?)(${NUMBER})$`);
+const GPU =
+  /^(?:(\d+)x)?(a10g?|a30|a40|a100|a800|a6000|h20|h100|h200|h800|gh200|g?b[23]00|l4|l20|l40s?|t4|v100|mi\d{3}x)(?:x(\d+))?$/;
+const PRECISION = /^(?:fp16|bf16|fp8|fp4|nvfp4|mxfp4|int8|int4|awq|gptq|w\d+a\d+)$/;
+const ENGINE = /^(vllm|sglang|trtllm|tgi|lmdeploy|llamacpp)v?(\d+\.[\d.]+\w*)?$/;
+const BUILD = /^(?:v\d+\.\d[\w.]*|v0\d+|ngc\d[\d.]*)$/;
+/** Words of file names, and counters such as `run3`, `rep_b` or `n64`. */
+const SAYS_NOTHING =
+  /^(?:(?:run|rep|repeat|trial|try|attempt|iter|iteration|round|seed|take|pass|day|part|stage|job|test|exp|result|bench|log|n|np|prompts)s?\d*[a-z]?|serve|serving|benchmarks?|output|out|data|summary|metrics|lifecycle|profile|export|artifacts|sweep|openai|chat|completions|random|aiperf|genai|perf|guidellm|copy|first|second|third|again|rerun|retry|default|(?:csv|tsv|jsonl?|txt|md|gz)|[a-z]|[\d.t]+z?|(?=.*\d)[\da-f]{4,})$/;
+
+function tokensOf(text: string): Token[] {
+  // `tp2mns64` holds two settings.
+  const apart = text
+    .slice(0, MAX_LABEL_CHARS)
+    .replaceAll(/((?:tp|pp|dp|mns|mnbt)\d+)(?=(?:tp|pp|dp|ep|mns|mnbt)\d)/gi, "$1_");
+  const words = apart.matchAll(/([^\p{L}\d]*)([\p{L}\d]+(?:(?<=\d)\.\d[\p{L}\d]*)*)/gu);
+  return [...words].map(([, before = "", word = ""]) => ({ word, before }));
+}
+
+/** `known` is the point that the label belongs to: its model's and GPU's names are passed over. */
+export function parseLabel(text: string, known: Point = {}): Label {
+  const names = [known.model, known.gpu, known.workload, known.scenario].join(" ");
+  const ownWords = new Set(tokensOf(names).map(({ word }) => word.toLowerCase()));
+  const tokens = tokensOf(text);
+  const values: Values = {};
+  const rest: string[] = [];
+  for (let at = 0; at < tokens.length; ) {
+    const ahead = tokens.slice(at);
+    const word = ahead[0]?.word ?? "";
+    const lower = word.toLowerCase();
+    const isOwn = ownWords.has(lower);
+    const [length, found] = assignmentAt(ahead) ?? phraseAt(ahead) ?? [1, isOwn ? {} : settingsOfWord(lower)];
+    if (found) Object.assign(values, found);
+    else if (!SAYS_NOTHING.test(lower) && !isRunHash(lower, tokens)) rest.push(word);
+    at += length;
+  }
+  return { values, rest };
+}
+
+/** A hash that is glued to an earlier part of the label: `v024_v024f80d77`. */
+function isRunHash(word: string, tokens: readonly Token[]): boolean {
+  const isPrefix = (other: string) =>
+    other.length >= 3 && other.length + 4 <= word.length && word.startsWith(other);
+  return /(?=[a-f]*\d)[\da-f]{4}$/.test(word) && tokens.some((token) => isPrefix(token.word.toLowerCase()));
+}
+
+function setting(key: string | undefined, text: string): Values | undefined {
+  const value = key === undefined ? undefined : typedValue(key, text);
+  return key === undefined || value === undefined ? undefined : { [key]: value };
+}
+
+function join(tokens: readonly Token[]): string {
+  return tokens.map(({ word, before }, i) => (i === 0 ? word : before + word)).join("");
+}
+
+/** `key=value`, for any key. A known key wins over a longer unknown one that ends with it. */
+function assignmentAt(tokens: readonly Token[]): Match | undefined {
+  const equals = tokens.findIndex(({ before }, i) => i > 0 && before.trim() === "=");
+  if (equals < 0) return undefined;
+  const nameTokens = tokens.slice(0, equals);
+  const name = join(nameTokens);
+  if (setupKeyOf(name) === undefined) {
+    const isFlag = tokens[0]?.before.endsWith("--") === true && /^[a-z-]+$/.test(name);
+    const endsWithKnown = nameTokens.some((_, i) => i > 0 && setupKeyOf(join(nameTokens.slice(i))));
+    if (
+      (!isFlag && !/^[a-z]+(?:_[a-z]+)*$/i.test(name)) ||
+      endsWithKnown ||
+      settingsOfWord(nameTokens[0]?.word ?? "")
+    )
+      return undefined;
+  }
+  // A text value runs on over underscores (`fp8_e4m3`), unless they lead to the next assignment.
+  let end = equals + 1;
+  const runsOn = (token: Token | undefined) =>
+    token?.before === "_" && !settingsOfWord(token.word.toLowerCase());
+  const key = LABEL_NAMES.get(name) ?? canonicalKey(name);
+  const setupKey = setupKeyOf(name) ?? key;
+  if (kindOf(setupKey) === "text") while (runsOn(tokens[end])) end++;
+  if (tokens[end]?.before === "=") end = equals + 1;
+  if (SAYS_NOTHING.test(name.toLowerCase()) && kindOf(setupKey) === "any") return [end, {}];
+  const found = setting(setupKey, join(tokens.slice(equals, end)));
+  return found && [end, found];
+}
+
+/** A name of several words, or one that stands apart from its number: `max-num-seqs-128`, `no_prefix_caching`. */
+function phraseAt(tokens: readonly Token[]): Match | undefined {
+  const words = tokens.slice(0, LONGEST_NAME_TOKENS + 1).map(({ word }) => word.toLowerCase());
+  for (let length = words.length; length >= 2; length--) {
+    const [name, last] = [words.slice(0, length - 1).join(""), words[length - 1] ?? ""];
+    // One letter before a number is too little: `c_1` may well be a counter.
+    const found = name.length > 1 && !/\d$/.test(name) ? namedSetting(name, last) : undefined;
+    if (found) return [length, found];
+  }
+  return undefined;
+}
+
+function namedSetting(name: string, last: string): Values | undefined {
+  const key = LABEL_NAMES.get(name) ?? setupKeyOf(name);
+  if (key !== undefined && kindOf(key) === "flag") return /^\d/.test(last) ? undefined : setting(key, last);
+  if (/^(?:kv|kvcache|kvcachedtype)$/.test(name) && PRECISION.test(last)) return { kv_cache_dtype: last };
+  // `output_20250101` ends in a date.
+  if (/^\d{7}/.test(last) || (/^(?:gpu|in|out|input|output)$/.test(name) && /^\d\d?$/.test(last)))
+    return undefined;
+  return numbered(name + last) ?? switched(name + last);
+}
+
+function numbered(word: string): Values | undefined {
+  const [, name = "", number = ""] = NAME_THEN_NUMBER.exec(word) ?? [];
+  const key = LABEL_NAMES.get(name) ?? setupKeyOf(name);
+  return key === undefined || ["text", "flag"].includes(kindOf(key)) ? undefined : setting(key, number);
+}
+
+/** `eager`, `noeager`, `prefixcaching`. */
+function switched(word: string): Values | undefined {
+  const isOff = word.startsWith("no");
+  const key = /\d/.test(word) ? undefined : setupKeyOf(isOff ? word.slice(2) : word);
+  return key !== undefined && kindOf(key) === "flag" ? { [key]: !isOff } : undefined;
+}
+
+function settingsOfWord(word: string): Values | undefined {
+  const [, amount = "", unit = ""] = /^(\d+(?:\.\d+)?|inf)(qps|rps|gpus?|users)$/.exec(word) ?? [];
+  if (unit !== "") return numbered(unit + amount);
+  const [, prefill, decode] = /^(?:(\d{1,2})p)?(?:(\d{1,2})d)?$/.exec(word) ?? [];
+  if (prefill || decode)
+    return { ...setting("prefill_workers", prefill ?? ""), ...setting("decode_workers", decode ?? "") };
+  const [, input, output] = /^(\d{2,}x|\d+kx?)(\d{2,}|\d+k)$/.exec(word) ?? [];
+  if (input && output)
+    return { ...setting("input_len", input.replace("x", "")), ...setting("output_len", output) };
+  const [, countBefore, gpu, countAfter] = GPU.exec(word) ?? [];
+  if (gpu) return { gpu: gpu.toUpperCase(), ...setting("gpus", countBefore ?? countAfter ?? "") };
+  const [, engine, version] = ENGINE.exec(word) ?? [];
+  if (engine) return { engine, ...setting("engine_version", version ?? "") };
+  if (BUILD.test(word)) return { engine_version: word };
+  if (PRECISION.test(word)) return { precision: word };
+  if (/^kv(?:fp8|int8)$|^(?:fp8|int8)kv$/.test(word)) return { kv_cache_dtype: word.replace("kv", "") };
+  return numbered(word) ?? switched(word);
+}
+
+const CONNECTOR = /connector|mooncake|lmcache|nixl/i;
+const NO_CONNECTOR = /^(?:plain|none|baseline|base|vanilla|default|(?:no|without)[-_ ]?connector)$/i;
+
+/** Whether these labels, all of one file, compare KV connectors. */
+export function namesConnectors(labels: readonly string[]): boolean {
+  return labels.some((label) => CONNECTOR.test(label));
+}
+
+/** The connector that the rest of a label names, among labels that compare connectors. */
+export function connectorOf(name: string): string | undefined {
+  return NO_CONNECTOR.test(name) ? "none" : CONNECTOR.test(name) ? name : undefined;
+}

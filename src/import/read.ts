@@ -1,0 +1,184 @@
+/** Reads result files, folders and globs into measurements, and says what it inferred and what it left out. */
+import { createHash } from "node:crypto";
+import { realpath } from "node:fs/promises";
+import type { AblationRow, InterferenceRow } from "../core/analyses.js";
+import { groupBy } from "../core/collections.js";
+import { InputError } from "../core/errors.js";
+import { counted } from "../core/format.js";
+import type { Measurement } from "../core/measurement.js";
+import { loadOf, type Point, setupOf } from "../core/point.js";
+import type { Source } from "../core/study.js";
+import { understanding } from "./columns.js";
+import { settleKnobs, settlePathVariants, withoutCopies, withRequestsAttached } from "./distinguish.js";
+import type { Parsed, Reading } from "./draft.js";
+import { filesAt } from "./files.js";
+import { parseQueries, parseResults } from "./recognise.js";
+import { type Run, runsOf } from "./runs.js";
+import { decodeText, readBytes, readText, UnrelatedFile } from "./text.js";
+import { canonicalKey } from "./values.js";
+
+export interface Inputs {
+  readonly measurements: Measurement[];
+  readonly ablation: AblationRow[];
+  readonly interference: InterferenceRow[];
+  readonly warnings: string[];
+  /** What was inferred, what is still unknown, and the files that were skipped. */
+  readonly notes: string[];
+  readonly files: { path: string; format: string; sha256: string; points: number }[];
+}
+
+export interface ReadOptions {
+  /** A header, and its point key or `ignore`. */
+  readonly columns?: Record<string, string>;
+  /** Supplies what a file lacks. */
+  readonly set?: Point;
+}
+
+interface FileRead {
+  readonly parsed: Parsed;
+  readonly sha256: string;
+  readonly runs: readonly Run[];
+  readonly reading: Reading & { readonly warnings: string[]; readonly notes: Set<string> };
+}
+
+/** How many files or warnings a message names before it counts the rest. */
+const LISTED = 20;
+
+export async function readInputs(sources: readonly Source[], options: ReadOptions = {}): Promise<Inputs> {
+  const { columns = {} } = options;
+  // A wrong mapping is the study's fault, and must not be blamed on each file in turn.
+  understanding(columns);
+  const files: FileRead[] = [];
+  const unrelated: string[] = [];
+  const broken: string[] = [];
+  for (const { path, isNamed, set } of await filesOf(sources, options.set)) {
+    try {
+      files.push(await readFile(path, set, columns));
+    } catch (error) {
+      if (isNamed || !(error instanceof InputError)) throw error;
+      if (error instanceof UnrelatedFile) unrelated.push(path);
+      else broken.push(error.message);
+    }
+  }
+  if (files.length === 0 && sources.length > 0) {
+    throw new InputError(
+      broken[0] ??
+        `no benchmark results are among ${listed(unrelated)}; docs/existing-results.md lists the formats`,
+    );
+  }
+  const read = withRequestsAttached(files.flatMap(({ runs }) => runs));
+  settleKnobs(read);
+  const runs = withoutCopies(read);
+  settlePathVariants(runs);
+  const runsOfFile = groupBy(runs, ({ reading }) => reading);
+  return {
+    measurements: runs.map(({ point, timings }) => (timings ? { point, timings } : { point })),
+    ablation: files.flatMap(({ parsed }) => parsed.ablation ?? []),
+    interference: files.flatMap(({ parsed }) => parsed.interference ?? []),
+    warnings: [
+      ...broken.map((message) => `${message} (the file was left out)`),
+      ...files.flatMap(({ reading }) => shortened(reading.warnings, reading.path)),
+    ],
+    notes: [
+      ...notesOf(files),
+      ...unknowns(runs),
+      ...(unrelated.length > 0 ? [`skipped, as holding no results: ${listed(unrelated)}`] : []),
+    ],
+    files: files.map(({ parsed: { format }, sha256, reading }) => ({
+      path: reading.path,
+      format,
+      sha256,
+      points: runsOfFile.get(reading)?.length ?? 0,
+    })),
+  };
+}
+
+/** The scenario, cell and load of each row of a table, in row order. Results, if there are any, are left out. */
+export async function readQueries(path: string): Promise<Point[]> {
+  const reading = readingOf(path, {});
+  const parsed = parseQueries(await readText(path), reading);
+  const runs = runsOf(parsed, {}, reading);
+  settleKnobs(runs);
+  return runs.map(({ point }) => setupOf(point));
+}
+
+/** Each file once. Where sources overlap, the file gets the `set` of each, and a later one wins. */
+async function filesOf(sources: readonly Source[], common: Point = {}) {
+  const canonical = (set: Point = {}): Point =>
+    Object.fromEntries(Object.entries(set).map(([name, value]) => [canonicalKey(name), value]));
+  const files = new Map<string, { path: string; isNamed: boolean; set: Point }>();
+  for (const source of sources) {
+    for (const found of await filesAt(source.path)) {
+      const identity = await realpath(found.path).catch(() => found.path);
+      const earlier = files.get(identity) ?? { ...found, set: canonical(common) };
+      const set = { ...earlier.set, ...canonical(source.set) };
+      files.set(identity, { path: earlier.path, isNamed: earlier.isNamed || found.isNamed, set });
+    }
+  }
+  return files.values();
+}
+
+function readingOf(path: string, columns: Reading["columns"]): FileRead["reading"] {
+  const [warnings, notes] = [[] as string[], new Set<string>()];
+  return {
+    path,
+    columns,
+    warnings,
+    notes,
+    warn: (text) => warnings.push(text),
+    note: (text) => notes.add(text),
+  };
+}
+
+async function readFile(path: string, set: Point, columns: Reading["columns"]): Promise<FileRead> {
+  const bytes = await readBytes(path);
+  const reading = readingOf(path, columns);
+  const parsed = parseResults(decodeText(bytes, path), reading);
+  const sha256 = createHash("sha256").update(bytes).digest("hex");
+  return { parsed: { ...parsed, drafts: [] }, sha256, runs: runsOf(parsed, set, reading), reading };
+}
+
+function listed(paths: readonly string[], most = LISTED): string {
+  const more = paths.length - most;
+  return paths.slice(0, most).join(", ") + (more > 0 ? ` and ${counted(more, "more file")}` : "");
+}
+
+function shortened(warnings: readonly string[], path: string): string[] {
+  const more = warnings.length - LISTED;
+  return [
+    ...warnings.slice(0, LISTED),
+    ...(more > 0 ? [`${path}: and ${counted(more, "more warning")}`] : []),
+  ];
+}
+
+/** One line for each note, however many files it is about. */
+function notesOf(files: readonly FileRead[]): string[] {
+  const notes = files.flatMap(({ reading: { notes, path } }) => {
+    const unused = [...notes].flatMap((note) => /^not used: (.*)/s.exec(note)?.slice(1) ?? []);
+    const others = [...notes].filter((note) => !note.startsWith("not used: "));
+    return [...others, ...(unused.length > 0 ? [`not used: ${unused.join(", ")}`] : [])].map((text) => ({
+      text,
+      path,
+    }));
+  });
+  return [...groupBy(notes, ({ text }) => text)].map(
+    ([text, same]) =>
+      `${listed(
+        same.map(({ path }) => path),
+        1,
+      )}: ${text}`,
+  );
+}
+
+function unknowns(runs: readonly Run[]): string[] {
+  const lacking = ({ point }: Run) =>
+    [
+      ...["model", "gpu", "input_len", "output_len"].filter((key) => point[key] === undefined),
+      ...(point.tp === undefined && point.gpus === undefined ? ["tp (1 GPU is assumed)"] : []),
+      ...(loadOf(point) === undefined ? ["the load (request_rate or concurrency)"] : []),
+    ].join(", ");
+  return [...groupBy(runs, lacking)].flatMap(([keys, some]) => {
+    const where = listed([...new Set(some.map(({ reading }) => reading.path))], 1);
+    return keys === "" ? [] : [`${where}: still unknown: ${keys}; supply what you know with --set key=value`];
+  });
+}

@@ -1,0 +1,114 @@
+/**
+ * Gives each draft its settings. What the file states comes first, then its label, then `set`, then its
+ * path. Whatever may or may not be a knob is kept aside, to be settled once every file is read.
+ */
+import { basename, dirname, resolve, sep } from "node:path";
+import { isDefined } from "../core/collections.js";
+import type { Timings } from "../core/measurement.js";
+import { KNOWN_KNOBS, loadOf, type Point, partOf, roleOf } from "../core/point.js";
+import { derive, withoutImpossible, withoutTallies } from "./complete.js";
+import { type Draft, type Parsed, type Reading, type Values, withoutAbsent } from "./draft.js";
+import { connectorOf, type Label, namesConnectors, parseLabel } from "./labels.js";
+import { kindOf } from "./values.js";
+
+export interface Run {
+  readonly point: Values;
+  readonly timings?: Timings;
+  /** Would-be knobs. */
+  readonly extras: Values;
+  /** The words of its label, and of its path, that name no setting. */
+  readonly labelRest?: string;
+  readonly pathRest: readonly string[];
+  readonly place: string;
+  readonly reading: Reading;
+}
+
+/** Folders further up name users and projects, not runs. */
+const PATH_PARTS = 5;
+
+export function runsOf({ drafts, isExact }: Parsed, set: Point, reading: Reading): Run[] {
+  const hasConnectors = namesConnectors(drafts.map(({ label }) => label).filter(isDefined));
+  const pathLabels = new Map<string, Label>();
+  return drafts.map((draft) => {
+    const { place, timings } = draft;
+    if (isExact) {
+      const point = withoutImpossible({ source: place, ...draft.values }, place, reading);
+      return { point: supplied(point, set), extras: {}, pathRest: [], place, reading };
+    }
+    const derived = derive(draft.values, reading);
+    const label = labelOf(draft, derived, hasConnectors);
+    const stated = supplied(supplied(derived, label.values, reading, "its labels"), set);
+    const names = `${stated.model} ${stated.gpu}`;
+    const fromPath = pathLabels.get(names) ?? labelOfPath(reading.path, stated);
+    pathLabels.set(names, fromPath);
+    const [suggested, doubtful] = sortPathValues(fromPath.values);
+    const values = withoutTallies(supplied(stated, suggested, reading, "the path"), reading);
+    const statesCell = Object.keys(partOf(draft.values, "knob")).some(
+      (key) => key !== "engine" && isKnownKnob(key),
+    );
+    return {
+      point: withoutAbsent({
+        ...withoutImpossible(values, place, reading),
+        label: draft.label,
+        source: place,
+      }),
+      timings,
+      extras: { ...doubtful, ...draft.extras },
+      labelRest: label.rest.join("_") || undefined,
+      pathRest: statesCell ? [] : fromPath.rest,
+      place,
+      reading,
+    };
+  });
+}
+
+function isKnownKnob(key: string): boolean {
+  return (KNOWN_KNOBS as readonly string[]).includes(key);
+}
+
+function labelOf({ label = "" }: Draft, known: Point, hasConnectors: boolean): Label {
+  const parsed = parseLabel(label, known);
+  const connector = hasConnectors ? connectorOf(parsed.rest.join("_")) : undefined;
+  return connector === undefined
+    ? parsed
+    : { values: { kv_connector: connector, ...parsed.values }, rest: [] };
+}
+
+/** The file's name wins over its folder's, and that over the folders above. */
+function labelOfPath(path: string, known: Point): Label {
+  const whole = resolve(path);
+  // vLLM names a result after the client's backend, which says nothing about the server.
+  const name = basename(whole)
+    .replace(/(?:\.[a-z]+)+$/i, "")
+    .replace(/^[a-z-]+-(?=(?:[\d.]+|inf)qps-)/, "");
+  const labels = [...dirname(whole).split(sep), name]
+    .slice(-PATH_PARTS)
+    .map((part) => parseLabel(part, known));
+  return {
+    values: Object.assign({}, ...labels.map(({ values }) => values)),
+    rest: labels.flatMap(({ rest }) => rest),
+  };
+}
+
+/** `vllm/` may be a checkout, `v0.2/` a project's release, and `user=kim` anything: those count only if they vary. */
+function sortPathValues(values: Values): [suggested: Values, doubtful: Values] {
+  const isDoubtful = (key: string) => key === "engine" || key === "engine_version" || kindOf(key) === "any";
+  const entries = Object.entries(values).filter(([key]) => !["result", "note"].includes(roleOf(key)));
+  return [
+    Object.fromEntries(entries.filter(([key]) => !isDoubtful(key))),
+    Object.fromEntries(entries.filter(([key]) => isDoubtful(key))),
+  ];
+}
+
+/** Adds the keys that `values` lacks. A load is never added to another, which would change what was measured. */
+function supplied(values: Values, more: Point, reading?: Reading, origin?: string): Values {
+  const load = loadOf(values);
+  const lacks = (key: string) =>
+    !Object.hasOwn(values, key) &&
+    (roleOf(key) !== "load" || load === undefined || (load.kind === "all-at-once" && key === "concurrency"));
+  const added = withoutAbsent(Object.fromEntries(Object.entries(more).filter(([key]) => lacks(key))));
+  const keys = Object.keys(added);
+  if (keys.length === 0) return values;
+  reading?.note(`taken from ${origin}: ${keys.join(", ")}`);
+  return { ...values, ...added };
+}
