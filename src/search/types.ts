@@ -8,6 +8,7 @@ import type { Slo } from "../core/slo.js";
 import type { LoadRange } from "../core/space.js";
 import type { TrustConfig } from "../core/study.js";
 import type { Bottleneck, Calibration } from "../sim/simulator.js";
+import type { Simulators } from "../trust/modes.js";
 import type { Trust, Verdict } from "../trust/types.js";
 
 /** What may be tried. */
@@ -24,6 +25,8 @@ export interface Problem {
   readonly candidates: Candidates;
   readonly context: Context;
   readonly trust: TrustConfig;
+  /** Replaces the built-in simulator. */
+  readonly simulators?: Simulators;
 }
 
 export interface History {

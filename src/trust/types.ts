@@ -17,6 +17,8 @@ export interface CellVerdict {
   };
   /** The cell has no points of its own, and takes its verdict from its neighbours. */
   readonly inherited?: boolean;
+  /** Of an inherited verdict: falls from 1 to 0 with the distance to those neighbours. */
+  readonly strength?: number;
 }
 
 export interface ModeSummary {

@@ -1,0 +1,160 @@
+/**
+ * Beliefs about any metric at any site. Each trend (parametric, profile-only, calibrated) carries a surface, and
+ * the surfaces are weighted by how well they predicted points that they were not fitted on.
+ */
+import { sum } from "../core/stats.js";
+import { type Belief, logDensity } from "../surface/belief.js";
+import { type Metric, observe } from "../surface/metrics.js";
+import { fitParametric } from "../surface/parametric.js";
+import { type Site, setupAt } from "../surface/sites.js";
+import { fitSurface, LOAD_STEP, type Surface, type Trend } from "../surface/surface.js";
+import { foldsOf, measurementsOf, type Observed } from "../trust/held-out.js";
+import { type CALIBRATED, type Estimator, type Modes, PROFILE_ONLY, thinned } from "../trust/modes.js";
+
+export const PARAMETRIC = "parametric";
+export type TrendName = typeof PARAMETRIC | typeof PROFILE_ONLY | typeof CALIBRATED;
+
+export interface Forecast {
+  readonly hasData: boolean;
+  /**
+   * Empty when nothing can be said. `trends` are those to draw on. The parametric one keeps a weight of at least
+   * `doubt`, whatever the simulator's record.
+   */
+  believe(site: Site, metric: Metric, trends: readonly TrendName[], doubt?: number): Belief;
+  /** The simulator's own figure, calibrated where it can be, with no surface to correct it. */
+  simulate: Trend;
+}
+
+export const TUNE = { maxPoints: 6, prior: { parametric: 1, "profile-only": 1, calibrated: 1 } };
+/** The cost of a Gaussian process grows with the cube of this. */
+const MAX_SURFACE_POINTS = 150;
+const MAX_VALIDATION_POINTS = 40;
+const MAX_PARAMETRIC_POINTS = 60;
+
+/** The simulator runs on a fixed grid of loads, so that nearby loads and slopes share runs. */
+function nodesAround({ place, load }: Site): [number, number] {
+  if (!load || load.kind === "all-at-once") return [0, 0];
+  const index = Math.log(load.value) / Math.log(LOAD_STEP);
+  const grid = [-2, -1, 0, 1, 2].map((offset) => LOAD_STEP ** (Math.round(index) + offset));
+  const whole = [...grid.map(Math.round), Math.floor(load.value), Math.ceil(load.value)];
+  // Concurrency is whole, and its latencies have a corner where the slots run out.
+  const nodes =
+    load.kind === "rate"
+      ? grid.map((rate) => Number(rate.toPrecision(6)))
+      : [...(load.value < 8 ? whole : grid.map(Math.round)), place.setup.max_num_seqs ?? 1].map((clients) =>
+          Math.max(1, clients),
+        );
+  const near = nodes.find((node) => Math.abs(node / load.value - 1) < (load.kind === "rate" ? 1e-4 : 0.02));
+  if (near !== undefined) return [near, near];
+  const above = Math.min(...nodes.filter((node) => node > load.value));
+  return [Math.min(above, Math.max(Math.min(...nodes), ...nodes.filter((node) => node < load.value))), above];
+}
+
+function simulatedTrend(estimate: Estimator): Trend {
+  return (site, metric) => {
+    const { place, load } = site;
+    const at = (node: Site) => {
+      const point = estimate(setupAt(node))?.point;
+      return point && observe(point, metric)?.log;
+    };
+    if (!load || load.kind === "all-at-once") return at(site);
+    const [low, high] = nodesAround(site);
+    const below = at({ place, load: { kind: load.kind, value: low } });
+    if (below === undefined || low === high) return below;
+    const above = at({ place, load: { kind: load.kind, value: high } });
+    return above === undefined
+      ? undefined
+      : below + ((above - below) * Math.log(load.value / low)) / Math.log(high / low);
+  };
+}
+
+function cached<Value>(store: Map<string, Value>, key: string, compute: () => Value): Value {
+  if (!store.has(key)) store.set(key, compute());
+  return store.get(key) as Value;
+}
+
+/** The surfaces over one set of points, each fitted when first used. */
+function surfacesOver(
+  observed: readonly Observed[],
+  count: number,
+  modes: Modes,
+  fitted: readonly Metric[],
+): (name: TrendName, metric: Metric) => Surface | undefined {
+  const [trends, surfaces] = [new Map<string, Trend | undefined>(), new Map<string, Surface | undefined>()];
+  const samples = thinned(observed, count);
+  const trendOf = (name: TrendName) => {
+    if (name === PROFILE_ONLY) return simulatedTrend(modes.profile);
+    if (observed.length === 0) return undefined;
+    if (name === PARAMETRIC) return fitParametric(thinned(samples, MAX_PARAMETRIC_POINTS), fitted);
+    const calibrated = modes.calibrated(measurementsOf(observed));
+    return calibrated && simulatedTrend(calibrated.estimate);
+  };
+  return (name, metric) =>
+    cached(surfaces, `${name} ${metric.key}`, () => {
+      // With no point that speaks of a latency, the parametric trend would only repeat its priors.
+      if (name === PARAMETRIC && !samples.some(({ point }) => observe(point, metric))) return undefined;
+      const trend = cached(trends, name, () => trendOf(name));
+      return trend && fitSurface(samples, metric, trend);
+    });
+}
+
+/** `fitted` are the metrics that the parametric trend is fitted to. */
+export function forecastFrom(
+  observed: readonly Observed[],
+  modes: Modes,
+  fitted: readonly Metric[],
+): Forecast {
+  const surfaceOf = surfacesOver(observed, MAX_SURFACE_POINTS, modes, fitted);
+  const splits = foldsOf(observed);
+  const folds = splits.map(({ held, rest }) => ({
+    held: thinned(held, Math.ceil(MAX_VALIDATION_POINTS / splits.length)),
+    surfaceOf: surfacesOver(rest, MAX_VALIDATION_POINTS, modes, fitted),
+  }));
+
+  const heldOutScores = new Map<string, (number | undefined)[]>();
+  const scoresOf = (name: TrendName, metric: Metric) =>
+    cached(heldOutScores, `${name} ${metric.key}`, () =>
+      folds.flatMap((fold) =>
+        fold.held.map(({ site, point }) => {
+          const seen = observe(point, metric);
+          const predicted = seen && fold.surfaceOf(name, seen.metric)?.(site);
+          return predicted && logDensity(predicted, seen.log);
+        }),
+      ),
+    );
+  const records = new Map<string, number[]>();
+  /** Log weights, from the held-out points that all of the trends could predict. */
+  const recordOf = (names: readonly TrendName[], metric: Metric) =>
+    cached(records, `${names} ${metric.key}`, () => {
+      if (names.length === 1) return [0];
+      const scores = names.map((name) => scoresOf(name, metric));
+      const shared = scores.map(
+        (own) => own.filter((_, i) => scores.every((other) => other[i] !== undefined)) as number[],
+      );
+      // The points of one cell err together, so many of them are no more evidence than a few.
+      return shared.map(
+        (own, k) =>
+          Math.log(TUNE.prior[names[k] as TrendName]) + sum(own) * Math.min(1, TUNE.maxPoints / own.length),
+      );
+    });
+
+  return {
+    hasData: observed.length > 0,
+    simulate: (site, metric) =>
+      simulatedTrend(modes.calibrated(measurementsOf(observed))?.estimate ?? modes.profile)(site, metric),
+    believe(site, metric, trends, doubt = 0) {
+      const answers = trends.flatMap((name) => {
+        const predicted = surfaceOf(name, metric)?.(site);
+        return predicted ? [{ name, predicted }] : [];
+      });
+      const names = answers.map(({ name }) => name);
+      const record = recordOf(names, metric);
+      const odds = record.map((score) => Math.exp(score - Math.max(...record)));
+      const reserved = names.includes(PARAMETRIC) ? doubt : 0;
+      return answers.map(({ name, predicted }, k) => ({
+        ...predicted,
+        weight: ((1 - reserved) * (odds[k] as number)) / sum(odds) + (name === PARAMETRIC ? reserved : 0),
+      }));
+    },
+  };
+}

@@ -1,0 +1,155 @@
+/** The ask side of the search: the next trial, or the reason to stop. Pure functions of the problem and its history. */
+import { groupBy, maxBy, minBy, uniqueBy } from "../core/collections.js";
+import { formatLoad, formatPercent } from "../core/format.js";
+import { gpusOf, type Setup } from "../core/point.js";
+import { median } from "../core/stats.js";
+import { distanceBetween, type Place, setupAt } from "../surface/sites.js";
+import { MEASURE } from "../trust/modes.js";
+import { predictAt } from "./models.js";
+import type { Option, Situation } from "./options.js";
+import { MARGIN } from "./prospects.js";
+import { type Lead, situationOf, survey } from "./survey.js";
+import type { History, Prediction, Problem, Proposal, SkippedCell } from "./types.js";
+
+/** With nothing passing, one more trial is worth it if it should come this much nearer to the SLO than any so far. */
+const NEARER_MISS = 0.85;
+/** After this many results that all lack a metric of the SLO, more of them will not help. */
+const MAX_UNJUDGED = 3;
+/** Advice is free to ignore, so it lists longer shots than a search would pay for. */
+const LEAST_CHANCE_TO_SUGGEST = 0.001;
+
+function percent(chance: number): string {
+  return chance < 0.001 ? "under 0.1%" : formatPercent(Number(Math.min(chance, 0.99).toPrecision(2)));
+}
+
+function goalOf({ appraiser }: Situation): string {
+  return appraiser.incumbent ? `meet the SLO and beat the best by ${formatPercent(MARGIN)}` : "meet the SLO";
+}
+
+/** For when no model can speak yet: a middling cell, away from those in flight, at a middling or a cautious load. */
+function opening(
+  { knowledge, history, obstacles }: Situation,
+  options: readonly Option[],
+): Setup | undefined {
+  const pending = history.pending.map((setup) => knowledge.siteOf(setup).place);
+  const cells = [...groupBy(options, ({ place }) => place.cell).values()];
+  const gpus = median(cells.map(([option]) => gpusOf(option?.place.setup ?? {})));
+  const appeal = (place: Place, index: number) => {
+    const apart = Math.min(1, ...pending.map((other) => distanceBetween(place, other)));
+    const offCentre = Math.abs(Math.log2(gpusOf(place.setup) / gpus)) + Math.abs(index / cells.length - 0.5);
+    return (obstacles.start(place).chance * (0.01 + apart)) / (1 + offCentre / 4);
+  };
+  const own =
+    maxBy(cells.entries(), ([index, [option]]) => (option ? appeal(option.place, index) : 0))?.[1] ?? [];
+  const byLoad = own.toSorted((a, b) => a.guess - b.guess);
+  const option = byLoad[Math.floor((byLoad.length - 1) / 2)];
+  // Each stretch of a space is already capped at the cautious load.
+  return option?.setupAt(option.siteAt(option.loads.at(-1) as number));
+}
+
+function nearerMiss({ counted }: Situation, leads: readonly Lead[]): Lead | undefined {
+  const nearest = minBy(
+    leads.filter(({ passChance }) => passChance > 0),
+    ({ strain }) => strain,
+  );
+  const strains = counted.map(
+    ({ judgement }) => 1 - (judgement.binding?.headroom ?? Number.NEGATIVE_INFINITY),
+  );
+  return nearest && strains.every((strain) => nearest.strain < NEARER_MISS * strain) ? nearest : undefined;
+}
+
+function explain(situation: Situation, lead: Lead): string {
+  const basis = situation.knowledge.observed.length === 0 ? ", by the simulator alone" : "";
+  const trusted =
+    lead.verdict === MEASURE
+      ? ""
+      : `; the ${lead.verdict} simulator ranks it first, and a winner must be measured`;
+  return `it has a chance of ${percent(lead.chance)} to ${goalOf(situation)}${basis}${trusted}`;
+}
+
+export function propose(problem: Problem, history: History): Proposal {
+  const situation = situationOf(problem, history, "trial");
+  const stop = (reason: string): Proposal =>
+    history.pending.length > 0 ? { kind: "wait" } : { kind: "stop", reason };
+  const { counted, appraiser } = situation;
+  const lacking = counted.find(({ judgement }) => judgement.result === "unknown")?.judgement;
+  const isUnjudged = counted.filter(({ judgement }) => judgement.result === "unknown").length >= MAX_UNJUDGED;
+  if (lacking && isUnjudged && !appraiser.incumbent)
+    return stop(`no trial can be judged: ${lacking.reasons[0]}`);
+
+  const { leads, options } = survey(situation);
+  const [best] = leads;
+  if (!best) {
+    const setup = opening(situation, options);
+    if (setup)
+      return {
+        kind: "trial",
+        setup,
+        reason: "nothing is known of this server yet, so the search starts gently",
+      };
+    return stop(
+      appraiser.incumbent ? "nothing is left to try that could beat the best" : "nothing is left to try",
+    );
+  }
+  if (best.isWorthwhile) return { kind: "trial", setup: best.setup, reason: explain(situation, best) };
+  const last = appraiser.incumbent ? undefined : nearerMiss(situation, leads);
+  if (last)
+    return {
+      kind: "trial",
+      setup: last.setup,
+      reason: "nothing is likely to meet the SLO, and this should come nearest",
+    };
+  const chance = Math.max(...leads.map((lead) => lead.chance));
+  return stop(
+    `no untried point is worth a trial: the best chance to ${goalOf(situation)} is ${percent(chance)}`,
+  );
+}
+
+/** Why each cell that has no measurement and no failure was not worth a trial. */
+export function skippedCells(problem: Problem, history: History): SkippedCell[] {
+  const situation = situationOf(problem, history, "trial");
+  const { knowledge, obstacles, counted } = situation;
+  const { leads, screened } = survey(situation);
+  const bestLeads = groupBy([...leads, ...screened], ({ site }) => site.place.cell);
+  const attempted = history.failures
+    .filter(({ cause }) => cause !== "infrastructure")
+    .map(({ setup }) => knowledge.siteOf(setup));
+  const tried = new Set([...counted.map(({ site }) => site), ...attempted].map(({ place }) => place.cell));
+
+  const reasonFor = (place: Place): string => {
+    const hindrance =
+      (problem.candidates.kind === "space" && knowledge.ruledOut(place)) || obstacles.start(place).reason;
+    if (hindrance) return hindrance;
+    const lead = bestLeads.get(place.cell)?.[0];
+    if (!lead) return "it ranked below the cells that were looked at closely";
+    const odds = `a chance of ${percent(lead.chance)} to ${goalOf(situation)}, at best (${formatLoad(lead.setup)})`;
+    if (lead.isWorthwhile) return `the run ended before its turn; it has ${odds}`;
+    return lead.verdict === MEASURE
+      ? `it has ${odds}`
+      : `the trusted ${lead.verdict} simulator gives it ${odds}`;
+  };
+  return uniqueBy(knowledge.candidates, ({ place }) => place.cell)
+    .filter(({ place }) => !tried.has(place.cell))
+    .map(({ place }) => ({ cell: knowledge.nameOf(place.setup), reason: reasonFor(place) }));
+}
+
+/** The trials most likely to change the answer, chosen as if they were to run side by side. */
+export function suggest(problem: Problem, history: History, count: number): Prediction[] {
+  const situation = situationOf(problem, history, "advice");
+  const { incumbent } = situation.appraiser;
+  // An answer that rests on an estimate changes most when it is measured properly.
+  const unproven =
+    incumbent?.observed.judgement.result === "likely" && incumbent.observed.site.load
+      ? [incumbent.observed.site]
+      : [];
+  const chosen: Setup[] = unproven.map(setupAt);
+  while (chosen.length < count) {
+    const ahead = { ...situation, history: { ...history, pending: [...history.pending, ...chosen] } };
+    const { leads, options } = survey(ahead);
+    const [best] = leads;
+    const setup = best ? best.setup : opening(ahead, options);
+    if (!setup || (best && chosen.length > 0 && best.chance < LEAST_CHANCE_TO_SUGGEST)) break;
+    chosen.push(setup);
+  }
+  return chosen.slice(0, count).map((setup) => predictAt(situation.knowledge, setup));
+}

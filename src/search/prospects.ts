@@ -1,0 +1,141 @@
+/** What a trial at one site is likely to bring: the chance that it meets the SLO and beats the best, and by how much. */
+import { maxBy } from "../core/collections.js";
+import { resourceOf } from "../core/objective.js";
+import { gpusOf } from "../core/point.js";
+import { type Belief, centreOf, chanceBelow, expectedExcess } from "../surface/belief.js";
+import { type Metric, readMetric, THROUGHPUT } from "../surface/metrics.js";
+import { pressureOf, type Site, setupAt } from "../surface/sites.js";
+import type { Observed } from "../trust/held-out.js";
+import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
+import { type Constraint, chanceOfAll, chanceOfMeeting, KEEPING_UP } from "./constraints.js";
+import { PARAMETRIC } from "./forecast.js";
+import type { Knowledge } from "./knowledge.js";
+import type { Obstacles } from "./obstacles.js";
+
+export interface Prospect {
+  readonly site: Site;
+  /** That it meets the SLO. */
+  readonly passChance: number;
+  /** That it meets the SLO and beats the incumbent by `MARGIN`. */
+  readonly chance: number;
+  /** The expected gain: in the log of the objective, or in the objective itself while there is no incumbent. */
+  readonly gain: number;
+  /** The predicted metric nearest to its limit, as a multiple of that limit. */
+  readonly strain: number;
+  /** The simulator mode whose word was taken for it, or `measure`. */
+  readonly verdict: string;
+}
+
+/** A smaller gain than this is not worth a trial. */
+export const MARGIN = 0.02;
+
+export const TUNE = { doubt: 0.25, trusted: 1, power: 1 };
+/** What `--trust always` allows for the simulator's error. */
+const BLIND_FAITH_SD = 0.02;
+
+/** A screen draws on the parametric trend alone, which costs microseconds. */
+export type Depth = "screen" | "full";
+
+export interface Appraiser {
+  /** The best of the trials that count, and the log of its objective. */
+  readonly incumbent?: { readonly observed: Observed; readonly log: number };
+  /** The log of the objective, where the setup alone fixes it. */
+  knownWorth(site: Site): number | undefined;
+  /** Undefined when no model can say anything about the site. */
+  appraise(site: Site, depth: Depth): Prospect | undefined;
+}
+
+/** A point that was repeated to confirm it and is still unproven cannot be the answer. */
+export function stands({ judgement: { result, repeats } }: Observed): boolean {
+  return result === "pass" || (result === "likely" && !repeats.some(({ confirms }) => confirms));
+}
+
+function beliefsAt(
+  knowledge: Knowledge,
+  site: Site,
+  depth: Depth,
+): { verdict: string; about(metric: Metric): Belief } {
+  const { forecast, trust, problem } = knowledge;
+  const { mode = "auto" } = problem.trust;
+  const parametric = (metric: Metric) => forecast.believe(site, metric, [PARAMETRIC]);
+  if (depth === "screen" || mode === "never") return { verdict: MEASURE, about: parametric };
+  if (mode === "always") {
+    const about = (metric: Metric) => {
+      const mean = forecast.simulate(site, metric);
+      return mean === undefined
+        ? parametric(metric)
+        : [{ weight: 1, mean, variance: BLIND_FAITH_SD ** 2, noise: 0 }];
+    };
+    return { verdict: knowledge.observed.length > 0 ? CALIBRATED : PROFILE_ONLY, about };
+  }
+  const { verdict, strength: inherited = 1 } = trust.verdictAt(setupAt(site));
+  const strength = verdict === MEASURE ? 0 : inherited;
+  const about = (metric: Metric) =>
+    forecast
+      .believe(site, metric, [PARAMETRIC, PROFILE_ONLY, CALIBRATED], TUNE.doubt * (1 - strength))
+      .map((part) => ({ ...part, variance: part.variance * TUNE.trusted ** strength }));
+  return { verdict, about };
+}
+
+export function appraiserFor(
+  knowledge: Knowledge,
+  counted: readonly Observed[],
+  limits: readonly Constraint[],
+  obstacles: Obstacles,
+): Appraiser {
+  const { problem, observed } = knowledge;
+  const logResource = ({ place }: Site) =>
+    Math.log(resourceOf(place.setup, problem.objective) || gpusOf(place.setup));
+  const hasThroughput = observed.length === 0 || observed.some(({ point }) => readMetric(point, THROUGHPUT));
+  // One length serves all, as in the ranking, so that wandering lengths are no gain.
+  const outputLen = (knowledge.candidates[0] ?? observed[0]?.site)?.place.setup.output_len ?? 1;
+  const knownWorth = (site: Site) =>
+    site.load?.kind === "rate" || !hasThroughput
+      ? Math.log(pressureOf(site) * outputLen) - logResource(site)
+      : undefined;
+  const standing = counted.filter(stands).map((one) => ({
+    observed: one,
+    log: knownWorth(one.site) ?? Math.log(readMetric(one.point, THROUGHPUT) ?? 0) - logResource(one.site),
+  }));
+  const incumbent = maxBy(
+    standing.filter(({ log }) => Number.isFinite(log)),
+    ({ log }) => log,
+  );
+
+  const appraise = (site: Site, depth: Depth): Prospect | undefined => {
+    const { verdict, about } = beliefsAt(knowledge, site, depth);
+    const known = knownWorth(site);
+    const worth =
+      known === undefined
+        ? about(THROUGHPUT).map((part) => ({
+            ...part,
+            mean: part.mean - logResource(site),
+            // A lucky run of a live server is no gain, whereas a row of a table is what it is.
+            noise: problem.candidates.kind === "table" ? part.noise : 0,
+          }))
+        : [{ weight: 1, mean: known, variance: 0, noise: 0 }];
+    const checks = [...limits, ...(site.load?.kind === "rate" ? [KEEPING_UP] : [])]
+      .map((constraint) => ({ constraint, belief: about(constraint.metric) }))
+      .filter(({ belief }) => belief.length > 0);
+    if (worth.length === 0 || (checks.length === 0 && observed.length === 0)) return undefined;
+
+    const chances = checks.map(({ constraint, belief }) => chanceOfMeeting(constraint, belief));
+    const unhindered = obstacles.start(site.place).chance * obstacles.survival(site);
+    const passChance = unhindered * chanceOfAll(chances);
+    const ratios = checks
+      .filter(({ constraint }) => constraint !== KEEPING_UP)
+      .map(
+        ({ constraint: { limit, isFloor }, belief }) =>
+          (Math.exp(centreOf(belief)) / limit) ** (isFloor ? -1 : 1),
+      );
+    const common = { site, passChance, verdict, strain: Math.max(0, ...ratios) };
+    if (!incumbent)
+      return { ...common, chance: passChance, gain: passChance ** TUNE.power * Math.exp(centreOf(worth)) };
+    const bar = incumbent.log + Math.log1p(MARGIN);
+    const beats = 1 - chanceBelow(worth, bar);
+    const chance = unhindered * chanceOfAll([...chances, beats]);
+    const size = MARGIN + expectedExcess(worth, bar) / Math.max(beats, 1e-12);
+    return { ...common, chance, gain: chance ** TUNE.power * size };
+  };
+  return { incumbent, knownWorth, appraise };
+}

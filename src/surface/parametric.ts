@@ -1,0 +1,217 @@
+/**
+ * The parametric trend: a fluid model of a batching server that needs to know neither model nor GPU.
+ *
+ *   time(part)  = serial + work / (TP · bandwidth), for a decode step, one more sequence in it, and a prefill
+ *   TPOT(b)     = step + perSequence · b^γ, with b sequences running, up to the slots or the KV cache
+ *   closed loop:  TTFT = prefill · (1 + crowding · b^η), plus the wait for a slot by Little's law
+ *   open loop:    b = rate · time in the batch; the wait is Akçelik's, which stays finite past capacity
+ *
+ * Levenberg-Marquardt fits its parameters to the logs of the measurements, each pulled toward a typical value.
+ */
+import { isDefined, minBy } from "../core/collections.js";
+import { fitLeastSquares, sumOfSquares } from "../core/least-squares.js";
+import { clamp } from "../core/stats.js";
+import { type LatencyMetric, type Metric, MISS_FLOOR, observe, percentOf } from "./metrics.js";
+import { pressureOf, replicasOf, type Site } from "./sites.js";
+import type { Sample, Trend } from "./surface.js";
+
+/** Each parameter's typical value, and the standard deviation of its logarithm across deployments. */
+const PRIORS = {
+  /** Reading 45 GB of weights at the reference bandwidth. */
+  workMs: [15, 1.5],
+  /** Kernel launches, sampling and scheduling. */
+  serialMs: [4, 0.7],
+  /** Added to the serial part by each doubling of TP, as a share of it. */
+  allReduce: [0.1, 1],
+  bandwidthPower: [0.9, 0.2],
+  perSequence: [1, 1],
+  perSequenceSerial: [0.6, 0.7],
+  batchPower: [0.95, 0.2],
+  prefill: [1, 1],
+  prefillSerial: [0.8, 0.7],
+  crowding: [2.5, 0.8],
+  crowdingPower: [0.85, 0.25],
+  /** Generous, so that the trend foresees no full cache until a measurement shows one. */
+  kvTokens: [2e6, 2],
+  /** Added to a step by eager mode and by a KV connector, as shares of the serial part. */
+  eager: [0.3, 1.2],
+  connector: [0.15, 1.5],
+  /** Throughput against what Little's law gives. */
+  yield: [1, 0.15],
+  misses: [0.05, 3],
+} as const;
+
+type Parameters = Readonly<Record<keyof typeof PRIORS, number>>;
+const NAMES = Object.keys(PRIORS) as (keyof Parameters)[];
+
+/** An H100's bandwidth and memory, roughly. Any unknown GPU is taken for one. */
+const REFERENCE = { bandwidthGbS: 3000, memoryGb: 80 };
+/** Lengths for a workload that states none. The fitted parameters make up for the guess. */
+const ASSUMED = { inputLen: 1024, outputLen: 256, concurrency: 16, allAtOnce: 1000, trialMs: 60_000 };
+/** Prompt tokens that take as long to compute as the weights take to read: the roofline's ridge. */
+const RIDGE_TOKENS = 200;
+/** Cached tokens whose keys and values are as large as the weights. */
+const CACHED_TOKENS_PER_WEIGHTS = 200_000;
+/** The batch at which the powers of the batch size are anchored, so that they do not also change the level. */
+const ANCHOR_BATCH = 32;
+/** Standard deviations of the logs of single requests' latencies. */
+const SPREAD = { prefill: 0.3, wait: 0.8, tpot: 0.1, e2e: 0.15 };
+/** The scatter about this trend that is normal, in log units. Residuals beyond it count linearly. */
+const SCATTER = { ttft: 0.2, other: 0.08, misses: 1 };
+
+interface State {
+  readonly prefillMs: number;
+  readonly waitMs: number;
+  /** Only random arrivals make some requests wait much longer than others. */
+  readonly waitSpread: number;
+  readonly tpotMs: number;
+  readonly outputLen: number;
+  readonly requestsS: number;
+  readonly backlog: number;
+}
+
+function softMin(a: number, b: number): number {
+  const [low, high] = a < b ? [a, b] : [b, a];
+  return low / (1 + (low / high) ** 16) ** (1 / 16);
+}
+
+function stateAt(p: Parameters, { place, load }: Site): State {
+  const { setup, gpu = REFERENCE } = place;
+  const { tp = 1, pp = 1, input_len: inputLen = ASSUMED.inputLen } = setup;
+  const outputLen = setup.output_len ?? ASSUMED.outputLen;
+  const replicas = replicasOf(setup);
+
+  const workMs = p.workMs / (tp * (gpu.bandwidthGbS / REFERENCE.bandwidthGbS) ** p.bandwidthPower);
+  const serialMs = p.serialMs * (1 + p.allReduce * Math.log2(tp));
+  const hasConnector = setup.kv_connector !== undefined && setup.kv_connector !== "none";
+  const extra = (setup.enforce_eager ? p.eager : 0) + (hasConnector ? p.connector : 0);
+  const stepMs = workMs + serialMs * (1 + extra);
+  const stepsPerSequence =
+    (1 + inputLen / outputLen) / RIDGE_TOKENS + (inputLen + outputLen / 2) / CACHED_TOKENS_PER_WEIGHTS;
+  const perSequenceMs = p.perSequence * stepsPerSequence * (workMs / pp + serialMs * p.perSequenceSerial);
+  const aloneMs = p.prefill * (1 + inputLen / RIDGE_TOKENS) * (workMs + serialMs * p.prefillSerial);
+  const kvTokens = (p.kvTokens * tp * pp * gpu.memoryGb) / REFERENCE.memoryGb;
+  const slots = Math.max(1, softMin(kvTokens / (inputLen + outputLen), setup.max_num_seqs ?? Infinity));
+
+  if (load?.kind === "rate") {
+    const perMs = load.value / replicas / 1000;
+    const capacityPerMs = slots / (outputLen * (stepMs + perSequenceMs * slots));
+    const rho = perMs / capacityPerMs;
+    const servedPerMs = softMin(perMs, capacityPerMs);
+    // Sakasegawa's formula gives the wait for a slot; a prompt also waits for those before it.
+    const slotMs = Math.min(1, rho) ** (Math.sqrt(2 * (slots + 1)) - 2) / capacityPerMs;
+    const blockingMs = (p.crowding * aloneMs) / 10 + slotMs / 2;
+    const excess = rho - 1 + Math.sqrt((rho - 1) ** 2 + (8 * rho * blockingMs) / ASSUMED.trialMs);
+    return {
+      prefillMs: aloneMs,
+      waitMs: (ASSUMED.trialMs / 4) * excess,
+      waitSpread: SPREAD.wait / Math.max(1, rho) ** 2,
+      tpotMs: stepMs / (1 - servedPerMs * outputLen * perSequenceMs),
+      outputLen,
+      requestsS: 1000 * replicas * servedPerMs,
+      backlog: perMs / servedPerMs,
+    };
+  }
+
+  const clients =
+    load === undefined ? ASSUMED.concurrency : load.kind === "concurrency" ? load.value : ASSUMED.allAtOnce;
+  const batch = softMin(clients / replicas, slots);
+  const others = Math.max(0, batch - 1) / ANCHOR_BATCH;
+  const tpotMs = stepMs + perSequenceMs * ANCHOR_BATCH * others ** p.batchPower;
+  const prefillMs = aloneMs * (1 + p.crowding * others ** p.crowdingPower);
+  const serviceMs = prefillMs + tpotMs * outputLen;
+  return {
+    prefillMs,
+    waitMs: serviceMs * (clients / replicas / batch - 1),
+    waitSpread: 0,
+    tpotMs,
+    outputLen,
+    requestsS: (1000 * replicas * batch) / serviceMs,
+    backlog: 1,
+  };
+}
+
+/** The normal quantile of a statistic, by the logistic approximation. */
+function zOf(metric: LatencyMetric): number {
+  const percent = clamp(percentOf(metric), 0.1, 99.9);
+  return Math.log(percent / (100 - percent)) / 1.7;
+}
+
+function valueAt(p: Parameters, site: Site, metric: Metric): number {
+  const { prefillMs, waitMs, waitSpread, tpotMs, outputLen, requestsS, backlog } = stateAt(p, site);
+  const e2eMs = prefillMs + waitMs + tpotMs * outputLen;
+  switch (metric.family) {
+    case "throughput":
+      return requestsS * outputLen * (site.load?.kind === "rate" ? 1 : p.yield);
+    case "speed":
+      return (1000 * outputLen * p.yield) / e2eMs;
+    case "backlog":
+      return backlog;
+    case "misses":
+      return MISS_FLOOR + 1 / (1 + (1000 / (prefillMs + waitMs)) ** 3 / p.misses);
+    case "ttft":
+      return prefillMs * Math.exp(SPREAD.prefill * zOf(metric)) + waitMs * Math.exp(waitSpread * zOf(metric));
+    case "e2e":
+      return e2eMs * Math.exp(SPREAD.e2e * zOf(metric));
+    default:
+      return tpotMs * Math.exp(SPREAD.tpot * zOf(metric));
+  }
+}
+
+/** From standard scores to values. */
+function parametersOf(scores: readonly number[]): Parameters {
+  const values = {} as Record<keyof Parameters, number>;
+  for (const [k, name] of NAMES.entries()) {
+    values[name] = PRIORS[name][0] * Math.exp(PRIORS[name][1] * (scores[k] ?? 0));
+  }
+  return values;
+}
+
+/** Its square is the pseudo-Huber loss. */
+function soften(z: number): number {
+  return z * Math.sqrt(2 / (1 + Math.sqrt(1 + z * z)));
+}
+
+/** Fitted to what the samples say about `metrics`. */
+export function fitParametric(samples: readonly Sample[], metrics: readonly Metric[]): Trend {
+  const targets = samples.flatMap(({ site, point }) =>
+    metrics
+      .map((metric) => observe(point, metric))
+      .filter(isDefined)
+      .map(({ metric, log }) => {
+        const { family } = metric;
+        return {
+          site,
+          metric,
+          log,
+          scatter: SCATTER[family === "ttft" || family === "misses" ? family : "other"],
+        };
+      }),
+  );
+  const residuals = (scores: readonly number[]) => {
+    const p = parametersOf(scores);
+    const misfits = targets.map(({ site, metric, log, scatter }) =>
+      soften((Math.log(valueAt(p, site, metric)) - log) / scatter),
+    );
+    return [...scores, ...misfits];
+  };
+  const fitFrom = (start: readonly number[]) =>
+    fitLeastSquares(residuals, start, { maxIterations: 15, tolerance: 2e-3, maxStep: 1.5 });
+  const roomy = fitFrom(NAMES.map(() => 0));
+  // A cache that never fills gives no gradient, so a second start has it full at the heaviest sample.
+  const heaviest = Math.max(0, ...samples.map(({ site }) => tokensInFlight(site)));
+  const full = Math.log((0.8 * heaviest) / PRIORS.kvTokens[0]) / PRIORS.kvTokens[1];
+  const fits =
+    full < 0 && heaviest > 0 ? [roomy, fitFrom(roomy.with(NAMES.indexOf("kvTokens"), full))] : [roomy];
+  const p = parametersOf(minBy(fits, (scores) => sumOfSquares(residuals(scores))) ?? roomy);
+  return (site, metric) => Math.log(valueAt(p, site, metric));
+}
+
+/** For each reference GPU's worth of memory; 0 where the load does not say. */
+function tokensInFlight(site: Site): number {
+  if (site.load === undefined || site.load.kind === "rate") return 0;
+  const { setup, gpu = REFERENCE } = site.place;
+  const length = (setup.input_len ?? ASSUMED.inputLen) + (setup.output_len ?? ASSUMED.outputLen);
+  const memory = ((setup.tp ?? 1) * (setup.pp ?? 1) * replicasOf(setup) * gpu.memoryGb) / REFERENCE.memoryGb;
+  return (Math.min(pressureOf(site), setup.max_num_seqs ?? Infinity) * length) / memory;
+}

@@ -1,0 +1,107 @@
+/** Where a setup lies among others: its cell and lengths as coordinates, and its load. */
+import { findGpu, type GpuSpec } from "../catalog/gpus.js";
+import { cellKey } from "../core/cell.js";
+import type { Context } from "../core/context.js";
+import { gpusOf, type Load, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
+
+/** A setup but for its load. */
+export interface Place {
+  readonly setup: Setup;
+  /** Its `cellKey`. */
+  readonly cell: string;
+  readonly gpu?: GpuSpec;
+  /** A number is a position on its axis; a string only equals another or does not. */
+  readonly coordinates: ReadonlyMap<string, number | string>;
+}
+
+export interface Site {
+  readonly place: Place;
+  readonly load?: Load;
+}
+
+/**
+ * How far apart two cells are when a knob doubles or takes another value. Cells 1 apart have about half of
+ * their behaviour in common. Knobs that change the cost of every step are far; limits that matter only when
+ * they bind are near, because the trend already knows when they do.
+ */
+const STRIDES: Readonly<Record<string, number>> = {
+  tp: 0.7,
+  pp: 0.7,
+  replicas: 0.4,
+  gpu: 0.7,
+  bandwidth: 0.4,
+  engine: 1,
+  precision: 1,
+  input_len: 0.7,
+  output_len: 0.4,
+  engine_version: 0.25,
+  variant: 0.25,
+  max_num_seqs: 0.12,
+  max_num_batched_tokens: 0.15,
+  max_model_len: 0.05,
+  block_size: 0.1,
+  enforce_eager: 0.4,
+};
+const OTHER_STRIDE = 0.5;
+/** Labels, and knobs that reach the coordinates in another form. */
+const NO_AXIS = new Set(["model", "workload", "scenario", "gpus", "dp"]);
+
+/** Gives the site of each point. Points that differ only in load and results share one `Place`. */
+export function siteFinder(context: Context): (point: Point) => Site {
+  const places = new Map<string, Place>();
+  return (point) => {
+    const setup = partOf(point, "scenario", "knob", "price");
+    const key = JSON.stringify(setup);
+    const place = places.get(key) ?? placeOf(setup, context);
+    places.set(key, place);
+    return { place, load: loadOf(point) };
+  };
+}
+
+function placeOf(setup: Setup, context: Context): Place {
+  const gpu = findGpu(String(setup.gpu ?? context.gpu?.name ?? ""), context);
+  const axes: Point = {
+    tp: 1,
+    pp: 1,
+    ...partOf(setup, "scenario", "knob"),
+    replicas: replicasOf(setup),
+    ...(gpu && { gpu: gpu.name, bandwidth: gpu.bandwidthGbS }),
+  };
+  const coordinates = new Map<string, number | string>();
+  for (const [key, value] of Object.entries(axes)) {
+    if (NO_AXIS.has(key)) continue;
+    const isAmount = typeof value === "number" && value > 0;
+    coordinates.set(key, isAmount ? strideOf(key) * Math.log2(value) : String(value));
+  }
+  return { setup, cell: cellKey(setup), gpu, coordinates };
+}
+
+function strideOf(key: string): number {
+  return Object.hasOwn(STRIDES, key) ? (STRIDES[key] as number) : OTHER_STRIDE;
+}
+
+/** Copies of the model that share the load. */
+export function replicasOf(setup: Setup): number {
+  return Math.max(1, gpusOf(setup) / ((setup.tp ?? 1) * (setup.pp ?? 1)));
+}
+
+export function distanceBetween(a: Place, b: Place): number {
+  if (a === b) return 0;
+  let squares = 0;
+  for (const [key, here] of a.coordinates) {
+    const there = b.coordinates.get(key);
+    if (typeof here === "number" && typeof there === "number") squares += (here - there) ** 2;
+    else if (here !== there) squares += strideOf(key) ** 2;
+  }
+  for (const key of b.coordinates.keys()) if (!a.coordinates.has(key)) squares += strideOf(key) ** 2;
+  return Math.sqrt(squares);
+}
+
+/** The load as one number. When all requests come at once, the limit on sequences sets the pressure. */
+export function pressureOf({ place, load }: Site): number {
+  return load && load.kind !== "all-at-once" ? load.value : (place.setup.max_num_seqs ?? 1);
+}
+
+export function setupAt({ place, load }: Site): Setup {
+  return { ...place.setup, ...(load && loadKeys(load)) };
+}

@@ -1,0 +1,142 @@
+/**
+ * A response surface for one metric: log value = trend + level error + slope · load error + noise.
+ *
+ * Both errors are Gaussian processes over cells and loads. The load error says that a cell behaves as the
+ * trend expects it to at a somewhat different load. It is multiplied by the trend's slope, so intervals are
+ * narrow where load hardly matters and wide near saturation, and a saturated point bends little else.
+ */
+import type { Point } from "../core/point.js";
+import type { Component } from "./belief.js";
+import { regress } from "./gp.js";
+import { type Metric, observe } from "./metrics.js";
+import { distanceBetween, type Place, pressureOf, type Site } from "./sites.js";
+
+/** The log of a metric. Undefined where the trend has nothing to say. */
+export type Trend = (site: Site, metric: Metric) => number | undefined;
+
+export interface Sample {
+  readonly site: Site;
+  readonly point: Point;
+}
+
+export type Surface = (site: Site) => Omit<Component, "weight"> | undefined;
+
+/** Prior standard deviations, in log units, of the parts of an error. */
+interface Parts {
+  /** The same everywhere. */
+  readonly shared: number;
+  readonly byCell: number;
+  readonly byLoad: number;
+  readonly byBoth: number;
+}
+
+interface Doubt {
+  readonly level: Parts;
+  readonly load: Parts;
+  readonly noise: number;
+}
+
+/** Decode speed is steady and repeats to a percent or two. */
+export const STEADY: Doubt = {
+  level: { shared: 0.2, byCell: 0.1, byLoad: 0.04, byBoth: 0.03 },
+  load: { shared: 0.3, byCell: 0.15, byLoad: 0.15, byBoth: 0.12 },
+  noise: 0.015,
+};
+/** Time to first token also depends on how arrivals happen to collide. */
+export const JUMPY: Doubt = {
+  level: { shared: 0.4, byCell: 0.15, byLoad: 0.15, byBoth: 0.1 },
+  load: { shared: 0.3, byCell: 0.15, byLoad: 0.15, byBoth: 0.12 },
+  noise: 0.05,
+};
+/** A server that keeps up has no backlog, whatever its cell; only its capacity is in doubt. */
+const CAPACITY_ONLY: Doubt = {
+  ...STEADY,
+  level: { shared: 0.002, byCell: 0.002, byLoad: 0, byBoth: 0 },
+  noise: 0.005,
+};
+
+export const TUNE = { loadReach: 2.5, rateReach: 1.5, maxSlope: 4 };
+/** Added where the samples state only other statistics of the latency. */
+const STAND_IN_SD = 0.3;
+/** The step in load over which the trend's slope is taken. */
+export const LOAD_STEP = 2 ** 0.25;
+/** Assumed where the load has no amount to vary. */
+const TYPICAL_SLOPE = 0.5;
+
+interface Located {
+  readonly site: Site;
+  readonly trend: number;
+  readonly slope: number;
+  /** The load, in units of the distance over which errors stay alike. */
+  readonly position: number;
+}
+
+function doubtOf({ family }: Metric): Doubt {
+  if (family === "backlog") return CAPACITY_ONLY;
+  return family === "ttft" || family === "misses" ? JUMPY : STEADY;
+}
+
+function locate(trendOf: Trend, site: Site, metric: Metric): Located | undefined {
+  const trend = trendOf(site, metric);
+  if (trend === undefined || !Number.isFinite(trend)) return undefined;
+  const { place, load } = site;
+  let slope = TYPICAL_SLOPE;
+  if (load && load.kind !== "all-at-once") {
+    // Open-loop queues build gradually, so look ahead. A closed loop is fine right up to its last slot, so look back.
+    const step = load.kind === "rate" ? LOAD_STEP : 1 / LOAD_STEP;
+    const next = trendOf({ place, load: { kind: load.kind, value: load.value * step } }, metric) ?? trend;
+    // Throughput that rises in step with the load is the part that needs no guessing.
+    slope = Math.abs((next - trend) / Math.log(step) - (metric.family === "throughput" ? 1 : 0));
+  }
+  const position = Math.log2(pressureOf(site)) / (load?.kind === "rate" ? TUNE.rateReach : TUNE.loadReach);
+  return { site, trend, slope: Math.min(slope, TUNE.maxSlope), position };
+}
+
+/** Matérn 3/2. */
+function likeness(distance: number): number {
+  const r = Math.sqrt(3) * distance;
+  return (1 + r) * Math.exp(-r);
+}
+
+function covarianceOf({ level, load }: Doubt, a: Located, b: Located, cells: number): number {
+  const loads = a.site.load?.kind === b.site.load?.kind ? likeness(Math.abs(a.position - b.position)) : 0;
+  const total = ({ shared, byCell, byLoad, byBoth }: Parts) =>
+    shared * shared + byCell * byCell * cells + (byLoad * byLoad + byBoth * byBoth * cells) * loads;
+  return total(level) + a.slope * b.slope * total(load);
+}
+
+export function fitSurface(samples: readonly Sample[], metric: Metric, trend: Trend): Surface {
+  const doubt = doubtOf(metric);
+  const data = samples.flatMap(({ site, point }) => {
+    const seen = observe(point, metric);
+    const at = seen && locate(trend, site, seen.metric);
+    return seen && at ? [{ ...at, residual: seen.log - at.trend, exact: seen.metric === metric }] : [];
+  });
+  const cellLikeness = new Map<Place, Float64Array>();
+  const covariances = (at: Located) => {
+    const { place } = at.site;
+    const cells =
+      cellLikeness.get(place) ??
+      Float64Array.from(data, ({ site }) => likeness(distanceBetween(place, site.place)));
+    cellLikeness.set(place, cells);
+    return cells.map((alike, i) => covarianceOf(doubt, at, data[i] as Located, alike));
+  };
+  const noiseAt = ({ slope }: Located) => doubt.noise ** 2 * (1 + slope * slope);
+  const regression = regress(
+    data.map(covariances),
+    data.map(noiseAt),
+    data.map(({ residual }) => residual),
+  );
+  const standInVariance = data.length > 0 && !data.some(({ exact }) => exact) ? STAND_IN_SD ** 2 : 0;
+
+  return (site) => {
+    const at = locate(trend, site, metric);
+    if (!at) return undefined;
+    const { mean, variance } = regression.at(covariances(at), covarianceOf(doubt, at, at, 1));
+    return {
+      mean: at.trend + mean,
+      variance: regression.scale * variance + standInVariance,
+      noise: regression.scale * regression.noisiness * noiseAt(at),
+    };
+  };
+}

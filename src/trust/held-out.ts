@@ -1,0 +1,35 @@
+/** The splits behind every held-out figure. The verdicts and the choice of trend share them, and so their fits. */
+import { groupBy } from "../core/collections.js";
+import type { Judgement } from "../core/judge.js";
+import type { Measurement } from "../core/measurement.js";
+import type { Sample } from "../surface/surface.js";
+
+/** One measured cell and load, with its repeats taken together. */
+export interface Observed extends Sample {
+  readonly measurement: Measurement;
+  readonly judgement: Judgement;
+}
+
+export interface Fold {
+  readonly held: readonly Observed[];
+  readonly rest: readonly Observed[];
+}
+
+/** Each fold costs a calibration. */
+const MAX_FOLDS = 5;
+
+/** Whole cells are held out, or single points when there is one cell. Results play no part in the split. */
+export function foldsOf(observed: readonly Observed[]): Fold[] {
+  const cells = [...groupBy(observed, ({ site }) => site.place.cell).values()];
+  const units = cells.length > 1 ? cells : observed.map((one) => [one]);
+  if (units.length < 2) return [];
+  const count = Math.min(MAX_FOLDS, units.length);
+  return Array.from({ length: count }, (_, fold) => {
+    const held = new Set(units.filter((_, unit) => unit % count === fold).flat());
+    return { held: [...held], rest: observed.filter((one) => !held.has(one)) };
+  });
+}
+
+export function measurementsOf(observed: readonly Observed[]): Measurement[] {
+  return observed.map(({ measurement }) => measurement);
+}

@@ -1,0 +1,106 @@
+/** The simulator's modes, with their results kept: the same fits and runs are asked for again and again. */
+import { isDefined } from "../core/collections.js";
+import type { Context } from "../core/context.js";
+import type { Measurement } from "../core/measurement.js";
+import type { Point, Setup } from "../core/point.js";
+import { limitsText, readPassRate } from "../core/reading.js";
+import { passLimits, type Slo } from "../core/slo.js";
+import { calibrate } from "../sim/calibrate.js";
+import { profileSimulator } from "../sim/profile.js";
+import type { Bottleneck, Calibration, Simulator } from "../sim/simulator.js";
+import { type Metric, withPercentiles } from "../surface/metrics.js";
+
+export const PROFILE_ONLY = "profile-only";
+export const CALIBRATED = "calibrated";
+export const HISTORICAL = "historical-calibrated";
+export const MEASURE = "measure";
+
+export interface Simulators {
+  readonly profile: Simulator;
+  calibrate(measurements: readonly Measurement[]): Calibration | undefined;
+}
+
+/** A simulation without its requests, which are too many to keep. Its point has the SLO's percentiles and pass rate. */
+export interface Estimate {
+  readonly point: Point;
+  readonly bottleneck: Bottleneck;
+}
+
+export type Estimator = (setup: Setup) => Estimate | undefined;
+
+export interface Modes {
+  readonly profile: Estimator;
+  calibrated(
+    measurements: readonly Measurement[],
+  ): { calibration: Calibration; estimate: Estimator } | undefined;
+}
+
+/** A handful of coefficients gain little from more points than this. */
+const MAX_CALIBRATION_POINTS = 24;
+const KEPT_CALIBRATIONS = 64;
+const KEPT_ESTIMATES = 20_000;
+
+export function builtInSimulators(context: Context): Simulators {
+  return {
+    profile: profileSimulator(context),
+    calibrate: (measurements) => calibrate(measurements, context),
+  };
+}
+
+/** `compute` must depend on nothing but what `keyOf` shows, so that no result depends on what is kept. */
+function remembering<Input, Output>(
+  capacity: number,
+  keyOf: (input: Input) => unknown,
+  compute: (input: Input) => Output,
+): (input: Input) => Output {
+  const kept = new Map<string, Output>();
+  return (input) => {
+    const key = JSON.stringify(keyOf(input));
+    if (kept.has(key)) return kept.get(key) as Output;
+    if (kept.size >= capacity) kept.delete(kept.keys().next().value as string);
+    const output = compute(input);
+    kept.set(key, output);
+    return output;
+  };
+}
+
+/** At most `count` items, in their order. The golden ratio keeps the picks out of step with any grid. */
+export function thinned<Item>(items: readonly Item[], count: number): Item[] {
+  if (items.length <= count) return [...items];
+  const stride = items.length / count;
+  return Array.from({ length: count }, (_, i) => {
+    const [from, to] = [Math.floor(i * stride), Math.floor((i + 1) * stride)];
+    return items[from + Math.floor(((i * 0.618034) % 1) * (to - from))];
+  }).filter(isDefined);
+}
+
+export function modesOf(simulators: Simulators, slo: Slo, metrics: readonly Metric[]): Modes {
+  const limits = passLimits(slo);
+  const estimatorOf = (simulator: Simulator): Estimator =>
+    remembering(
+      KEPT_ESTIMATES,
+      (setup: Setup) => setup,
+      (setup) => {
+        const simulation = simulator(setup);
+        if (!simulation) return undefined;
+        const passing = limits.length > 0 && {
+          pass_rate: readPassRate(simulation, limits).value,
+          pass_rate_limits: limitsText(limits),
+        };
+        const point = { ...withPercentiles(simulation, metrics), ...passing };
+        return { point, bottleneck: simulation.bottleneck };
+      },
+    );
+  const calibrated = remembering(
+    KEPT_CALIBRATIONS,
+    (measurements: readonly Measurement[]) => measurements.map(({ point }) => point),
+    (measurements) => {
+      const calibration = measurements.length > 0 ? simulators.calibrate(measurements) : undefined;
+      return calibration && { calibration, estimate: estimatorOf(calibration.simulator) };
+    },
+  );
+  return {
+    profile: estimatorOf(simulators.profile),
+    calibrated: (measurements) => calibrated(thinned(measurements, MAX_CALIBRATION_POINTS)),
+  };
+}

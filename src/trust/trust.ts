@@ -1,0 +1,251 @@
+/** Where the simulator can be believed: verdicts for measured cells, and what the cells near them inherit. */
+import { groupBy, isDefined, uniqueBy } from "../core/collections.js";
+import { formatNumber } from "../core/format.js";
+import { gpusOf, type Point, type Setup } from "../core/point.js";
+import type { Slo } from "../core/slo.js";
+import type { TrustConfig } from "../core/study.js";
+import { distanceBetween, type Place, type Site, setupAt } from "../surface/sites.js";
+import { type Compared, compare, probesOf } from "./ablation.js";
+import { foldsOf, measurementsOf, type Observed } from "./held-out.js";
+import { CALIBRATED, type Estimator, HISTORICAL, MEASURE, type Modes, PROFILE_ONLY } from "./modes.js";
+import type { CellVerdict, Trust } from "./types.js";
+import { type Standing, standingOf, summariseModes } from "./verdicts.js";
+
+export interface TrustInputs {
+  /** The points of one scenario. */
+  readonly observed: readonly Observed[];
+  /** Points of other scenarios. They only calibrate the historical mode. */
+  readonly foreign: readonly Observed[];
+  /** Cells to list beside the measured ones, where they inherit a verdict. */
+  readonly unmeasured: () => readonly Place[];
+  readonly slo: Slo;
+  readonly config: TrustConfig;
+  readonly modes: Modes;
+  siteOf(point: Point): Site;
+  nameOf(point: Point): string;
+}
+
+/** Trust fades to nothing over this distance between cells: a little less than two doublings of TP. */
+const REACH = 1.2;
+const MAX_NEIGHBOURS = 3;
+/** With more cells than this, each is probed at one load on each side of the boundary, not two. */
+const MANY_CELLS = 30;
+/** Bounds the work on very large inputs. Cells past this many are `measure`. */
+const MAX_CHECKED_CELLS = 400;
+/** Bounds the calibrations: each GPU and engine version needs its own. */
+const MAX_CALIBRATED_LINEAGES = 8;
+
+type Loads = NonNullable<CellVerdict["loads"]>;
+
+interface Checked extends Standing {
+  readonly comparisons: readonly Compared[];
+  readonly loads?: Loads;
+}
+
+interface MeasuredCell {
+  readonly place: Place;
+  readonly lineage: string;
+  check(): Checked;
+}
+
+function once<Value>(compute: () => Value): () => Value {
+  let kept: { value: Value } | undefined;
+  return () => {
+    kept ??= { value: compute() };
+    return kept.value;
+  };
+}
+
+/** What trust never crosses, beside the scenario. */
+function lineageOf({ setup, gpu }: Place): string {
+  return JSON.stringify([gpu?.name ?? setup.gpu, setup.engine, setup.engine_version]);
+}
+
+function loadsOf(sites: readonly Site[]): Loads | undefined {
+  const loads = sites.flatMap(({ load }) => (load && load.kind !== "all-at-once" ? [load] : []));
+  const kind = loads[0]?.kind;
+  const values = loads.filter((load) => load.kind === kind).map(({ value }) => value);
+  return kind && { kind, low: Math.min(...values), high: Math.max(...values) };
+}
+
+function covers(loads: Loads | undefined, { load }: Site): boolean {
+  if (!loads || !load || load.kind === "all-at-once") return !loads && load?.kind === "all-at-once";
+  return load.kind === loads.kind && load.value >= loads.low && load.value <= loads.high;
+}
+
+/** Each cell is checked when first asked about, because checking takes calibrations. */
+function measuredCells({ observed, foreign, slo, config, modes, nameOf }: TrustInputs): MeasuredCell[] {
+  const cells = [...groupBy(observed, ({ site }) => site.place.cell).values()];
+  const lineages = groupBy(observed, ({ site }) => lineageOf(site.place));
+  const fitted = (points: readonly Observed[]) => modes.calibrated(measurementsOf(points))?.estimate;
+  const estimators = new Map(
+    [...lineages].slice(0, MAX_CALIBRATED_LINEAGES).map(([lineage, own]) => {
+      const folds = once(() =>
+        foldsOf(own).map(({ held, rest }) => ({ held: new Set(held), fit: once(() => fitted(rest)) })),
+      );
+      const heldOut = (real: Observed) =>
+        folds()
+          .find(({ held }) => held.has(real))
+          ?.fit();
+      const historical = once(() =>
+        fitted([...foreign, ...observed.filter(({ site }) => lineageOf(site.place) !== lineage)]),
+      );
+      return [lineage, { heldOut, historical }];
+    }),
+  );
+
+  return cells.map((points, index) => {
+    const { place } = (points[0] as Observed).site;
+    const lineage = lineageOf(place);
+    const check = (): Checked => {
+      if (index >= MAX_CHECKED_CELLS) {
+        const reason = `only the first ${MAX_CHECKED_CELLS} cells were checked`;
+        return { reason, usedTolerance: Number.POSITIVE_INFINITY, comparisons: [] };
+      }
+      const probes = probesOf(points, cells.length > MANY_CELLS ? 1 : 2);
+      const byMode: [string, (real: Observed) => Estimator | undefined][] = [
+        [PROFILE_ONLY, () => modes.profile],
+        [CALIBRATED, (real) => estimators.get(lineage)?.heldOut(real)],
+        [HISTORICAL, () => estimators.get(lineage)?.historical()],
+      ];
+      const comparisons = byMode.flatMap(([mode, estimatorFor]) => {
+        const compared = probes.map((probe) => {
+          const estimate = estimatorFor(probe.real)?.(setupAt(probe.real.site));
+          return estimate && compare(mode, nameOf(place.setup), probe, estimate.point, slo);
+        });
+        // A mode that answers for some loads only could earn the whole range on its easy part.
+        return compared.every(isDefined) ? compared : [];
+      });
+      const loads = loadsOf(probes.map(({ real }) => real.site));
+      return { ...standingOf(comparisons, config), comparisons, loads };
+    };
+    return { place, lineage, check: once(check) };
+  });
+}
+
+/**
+ * A neighbour that earned the same mode vouches for the loads checked there, within limits: it extends the
+ * range downward, and upward only when it has no more GPUs, since a smaller cell runs out of room first.
+ */
+function widened(own: Loads | undefined, place: Place, vouching: readonly MeasuredCell[]): Loads | undefined {
+  return vouching.reduce((loads, neighbour) => {
+    const theirs = neighbour.check().loads;
+    if (!theirs || (loads && loads.kind !== theirs.kind)) return loads;
+    const high = theirs.high * Math.min(1, gpusOf(place.setup) / gpusOf(neighbour.place.setup));
+    const [low, top] = [Math.min(theirs.low, loads?.low ?? high), Math.max(high, loads?.high ?? high)];
+    return { kind: theirs.kind, low, high: top };
+  }, own);
+}
+
+function describe({ kind, low, high }: Loads): string {
+  const span = low === high ? formatNumber(low) : `${formatNumber(low)} to ${formatNumber(high)}`;
+  return kind === "concurrency" ? `concurrency ${span}` : `${span} requests/s`;
+}
+
+export function assessTrust(inputs: TrustInputs): Trust {
+  const { nameOf, siteOf } = inputs;
+  const measured = measuredCells(inputs);
+  const byKey = new Map(measured.map((cell) => [cell.place.cell, cell]));
+
+  const neighboursOf = (place: Place) => {
+    const lineage = lineageOf(place);
+    return measured
+      .filter((cell) => cell.lineage === lineage && cell.place.cell !== place.cell)
+      .map((cell) => ({ ...cell, strength: 1 - distanceBetween(place, cell.place) / REACH }))
+      .filter(({ strength }) => strength > 0)
+      .sort((a, b) => b.strength - a.strength)
+      .slice(0, MAX_NEIGHBOURS);
+  };
+
+  const ownVerdict = ({ place, check }: MeasuredCell): CellVerdict => {
+    const { mode, reason, loads: own } = check();
+    const cell = nameOf(place.setup);
+    if (mode === undefined) return { cell, verdict: MEASURE, reason, loads: own };
+    const loads =
+      own &&
+      widened(
+        own,
+        place,
+        neighboursOf(place).filter((other) => other.check().mode !== undefined),
+      );
+    const isWider = own && loads && (loads.low < own.low || loads.high > own.high);
+    const extent = isWider
+      ? `; checked here at ${describe(own)}, and beyond that in its trusted neighbours`
+      : "";
+    return { cell, verdict: mode, reason: reason + extent, loads };
+  };
+
+  const inheritedVerdict = (place: Place): CellVerdict => {
+    const cell = nameOf(place.setup);
+    const refused = (reason: string) => ({ cell, verdict: MEASURE, reason });
+    const neighbours = neighboursOf(place);
+    const [nearest] = neighbours;
+    if (!nearest) return refused("no cell near it has been measured on this GPU and engine version");
+    const doubted = neighbours.find((other) => other.check().mode === undefined);
+    if (doubted)
+      return refused(`the simulator is not trusted in its neighbour ${nameOf(doubted.place.setup)}`);
+    const { mode = MEASURE, usedTolerance } = nearest.check();
+    const from = nameOf(nearest.place.setup);
+    if (usedTolerance > nearest.strength)
+      return refused(`it is too far from ${from} for the error seen there`);
+    const reason = `it has no points, and inherits from ${from}, where ${mode} used ${formatNumber(Math.round(100 * usedTolerance))}% of the tolerance`;
+    const loads = widened(undefined, place, neighbours);
+    return { cell, verdict: mode, reason, loads, inherited: true, strength: nearest.strength };
+  };
+
+  const verdicts = new Map<string, CellVerdict>();
+  const verdictFor = (place: Place): CellVerdict => {
+    const own = byKey.get(place.cell);
+    const verdict = verdicts.get(place.cell) ?? (own ? ownVerdict(own) : inheritedVerdict(place));
+    verdicts.set(place.cell, verdict);
+    return verdict;
+  };
+
+  const comparisons = once(() => {
+    const all = measured.flatMap(({ check }) => check().comparisons);
+    return [...groupBy(all, ({ row }) => row.mode).values()].flat();
+  });
+  const cells = once(() => {
+    const others = uniqueBy(inputs.unmeasured(), ({ cell }) => cell).filter(({ cell }) => !byKey.has(cell));
+    const heirs = others.map(verdictFor).filter(({ inherited }) => inherited);
+    return [...measured.map(({ place }) => verdictFor(place)), ...heirs];
+  });
+
+  return {
+    get rows() {
+      return comparisons().map(({ row }) => row);
+    },
+    get metricErrors() {
+      return comparisons().flatMap(({ errors }) => errors);
+    },
+    get modes() {
+      return summariseModes(comparisons().map(({ row }) => row));
+    },
+    get cells() {
+      return cells();
+    },
+    get notes() {
+      return notesOn(comparisons());
+    },
+    verdictAt(setup: Setup) {
+      const site = siteOf(setup);
+      const verdict = verdictFor(site.place);
+      if (verdict.verdict === MEASURE || covers(verdict.loads, site)) return verdict;
+      const checked = verdict.loads ? ` (${describe(verdict.loads)})` : "";
+      return {
+        ...verdict,
+        verdict: MEASURE,
+        reason: `the load is outside the range that was checked${checked}`,
+      };
+    },
+  };
+}
+
+function notesOn(comparisons: readonly Compared[]): string[] {
+  return [
+    comparisons.some(({ isEstimated }) => isEstimated) &&
+      "Real pass rates are estimated from the stated percentiles where the single requests are not known.",
+    comparisons.some(({ row }) => row.real_pass_rate === undefined) &&
+      "Where there is no pass rate, as with means, the simulator is judged by its error in the metrics (metric-errors.csv).",
+  ].filter((note) => note !== false);
+}
