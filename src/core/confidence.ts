@@ -46,6 +46,8 @@ const MEAN_SIGMAS = 3.5;
 
 /** A latency counts as rising if it would cross its limit within this many more trial lengths. */
 const RISE_HORIZON = 5;
+/** A wait that grew by less than a busy host's jitter, or than this share of a request's whole time, is no queue. */
+const NOTABLE_WAIT = { floorMs: 50, share: 0.1 };
 
 /** The least that any method needs to show that the SLO holds, from independent requests that all pass: 59 for a p95. */
 export function requestsNeeded(slo: Slo): number {
@@ -80,13 +82,25 @@ export function decide(timings: Timings, slo: Slo): Decision {
 
 /** A server that is slightly overloaded keeps within a generous limit for a while, but not for good. */
 export function isRising(timings: Timings, slo: Slo): boolean {
-  return [...slo.terms, ...slo.requestLimits].some((bound) => {
+  const nearsLimit = (bound: SloTerm | RequestLimit) => {
     if (!("latency" in bound)) return false;
-    const values = known(samplesOf(timings, bound.latency));
-    const half = values.length >> 1;
-    const [early, late] = [median(values.subarray(0, half)), median(values.subarray(half))];
+    const [early = 0, late = 0] = mediansOfParts(samplesOf(timings, bound.latency), 2);
     return late > early && late + 2 * RISE_HORIZON * (late - early) > bound.limit;
-  });
+  };
+  return waitKeepsGrowing(timings) || [...slo.terms, ...slo.requestLimits].some(nearsLimit);
+}
+
+/** The time to first token rose through each third of the trial, to double or more: a queue, whatever the SLO. */
+export function waitKeepsGrowing({ ttftMs, e2eMs }: Timings): boolean {
+  const [first = 0, middle = 0, last = 0] = mediansOfParts(ttftMs, 3);
+  const notableMs = Math.max(first, NOTABLE_WAIT.floorMs, NOTABLE_WAIT.share * median(e2eMs));
+  return first < middle && middle < last && last - first > notableMs;
+}
+
+function mediansOfParts(samples: ArrayLike<number>, parts: number): number[] {
+  const values = known(samples);
+  const size = values.length / parts;
+  return Array.from({ length: parts }, (_, i) => median(values.subarray(i * size, (i + 1) * size)));
 }
 
 function decideTerm(timings: Timings, term: SloTerm, slo: Slo): Decision {

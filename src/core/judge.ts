@@ -168,8 +168,8 @@ function liveDoubts({ timings }: Measurement, repeats: readonly Measurement[], s
   if (!timings || decide(timings, slo) !== "pass") {
     const requests = counted(timings?.ttftMs.length ?? 0, "request");
     doubts.push(["likely", `${requests} are too few to prove the SLO at this margin`]);
-  } else if (repeats.every((repeat) => repeat.timings && isRising(repeat.timings, slo))) {
-    doubts.push(["likely", "its latency was still rising toward the limit, as when a queue grows slowly"]);
+  } else if (isRising(repeats.at(-1)?.timings ?? timings, slo)) {
+    doubts.push(["likely", "its latency was still rising, as when a queue grows slowly"]);
   }
   const confirmation = repeats.findLast(({ confirms }) => confirms);
   if (!confirmation) doubts.push(["likely", "it has not been confirmed by a repeat"]);
