@@ -2,11 +2,11 @@
 import { existsSync } from "node:fs";
 import { dirname, relative } from "node:path";
 import { InputError } from "../core/errors.js";
-import type { Value } from "../core/point.js";
 import { parseSlo } from "../core/slo.js";
 import type { Study } from "../core/study.js";
+import { parseAssignment } from "../import/values.js";
 import { bundled } from "../run/package.js";
-import { checkedAssignment, overrideStudy, readStudy } from "../run/study-file.js";
+import { overrideStudy, readStudy } from "../run/study-file.js";
 import type { Flags } from "./options.js";
 
 const LOCAL_STUDY = "tune.yaml";
@@ -40,8 +40,8 @@ export function studyFromFlags(flags: Flags, paths: readonly string[] = []): Stu
         ? { concurrency: { max: maxConcurrency } }
         : undefined,
     measurements: paths.length > 0 ? paths.map((path) => ({ path })) : undefined,
-    where: assignments("--where", flags.where),
-    set: assignments("--set", flags.set),
+    where: flags.where && Object.fromEntries(flags.where.map(parseAssignment)),
+    set: flags.set && Object.fromEntries(flags.set.map(parseAssignment)),
     replay: flags.replay,
     engine: flags.engine && { kind: flags.engine },
     url: flags.url,
@@ -106,13 +106,4 @@ export function studyFileFor(flags: Flags, paths: readonly string[]): string | u
 
 export function folderOf(config: string | undefined): string {
   return config === undefined ? "." : dirname(config);
-}
-
-function assignments(flag: string, texts: readonly string[] | undefined): Record<string, Value> | undefined {
-  const pairs = texts?.map((text) => {
-    const split = text.indexOf("=");
-    if (split < 1) throw new InputError(`${flag} ${text} is not key=value; write it like ${flag} tp=2`);
-    return checkedAssignment(text.slice(0, split), text.slice(split + 1));
-  });
-  return pairs && Object.fromEntries(pairs);
 }

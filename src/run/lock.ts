@@ -8,6 +8,7 @@ import { join } from "node:path";
 import lockfile from "proper-lockfile";
 import { z } from "zod";
 import { codeOf, InputError } from "../core/errors.js";
+import { identify, isAlive } from "../measure/runner/processes.js";
 import { writeError } from "./files.js";
 
 const HEARTBEAT_MS = 15_000;
@@ -16,7 +17,7 @@ const SILENT_MS = 120_000;
 const ownerSchema = z.object({
   host: z.string(),
   pid: z.int().positive(),
-  started: z.string(),
+  born: z.string(),
   directory: z.string(),
 });
 type Owner = z.output<typeof ownerSchema>;
@@ -32,12 +33,12 @@ export async function lockDirectory(directory: string): Promise<Lock> {
   const me: Owner = {
     host: hostname(),
     pid: process.pid,
-    started: startOf(process.pid) ?? "",
+    born: identify(process.pid)?.born ?? "",
     directory: realpathSync(directory),
   };
   const notice = await whileGuarded(path, () => {
     const owner = readOwner(path);
-    if (owner && isAlive(owner, me, path)) {
+    if (owner && stillHolds(owner, me, path)) {
       const remedy =
         owner.host === me.host ? "stop it" : `if it has died, wait ${SILENT_MS / 60_000} minutes`;
       throw new InputError(
@@ -92,19 +93,8 @@ function readOwner(path: string): Owner | undefined {
   }
 }
 
-function isAlive(owner: Owner, me: Owner, path: string): boolean {
+function stillHolds(owner: Owner, me: Owner, path: string): boolean {
   if (owner.host !== me.host) return Date.now() - statSync(path).mtimeMs < SILENT_MS;
   // A lock that came along with a copy of the directory guards the original.
-  return owner.directory === me.directory && startOf(owner.pid) === owner.started;
-}
-
-/** Tells a process from a later one with the same id. Undefined when it is not running. */
-function startOf(pid: number): string | undefined {
-  try {
-    if (process.platform !== "linux") return process.kill(pid, 0) && "";
-    const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1)?.split(" ") ?? [];
-    return fields[0] === "Z" ? undefined : fields[19];
-  } catch (error) {
-    return codeOf(error) === "EPERM" ? "" : undefined;
-  }
+  return owner.directory === me.directory && isAlive(owner);
 }

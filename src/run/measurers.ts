@@ -5,6 +5,7 @@ import type { Study } from "../core/study.js";
 import type { Measurer } from "../measure/measurer.js";
 import { replayMeasurer } from "../measure/replay.js";
 import type { RunData } from "./directory.js";
+import type { Control } from "./loop.js";
 import { problemOf, setupsOf } from "./problem.js";
 import { stateOf } from "./state.js";
 import { requireWorkload } from "./subject.js";
@@ -14,6 +15,7 @@ export async function measurerFor(
   run: RunData,
   study: Study,
   directory: string,
+  { onProgress }: Control,
 ): Promise<Measurer | undefined> {
   const { manifest } = run;
   const { engine, url, trial, launcher, gpus } = study;
@@ -41,7 +43,8 @@ export async function measurerFor(
   const workload = requireWorkload(study, manifest.scenario, run.trace);
   const cwd = manifest.study_folder ?? process.cwd();
   (await import("../measure/engines/check.js")).checkEngine(engine, setupsOf(candidates), { cwd, launcher });
-  const options = { engine, workload, trial, directory: resolve(directory), cwd, gpus };
+  const notify = (text: string) => onProgress?.({ kind: "notice", text });
+  const options = { engine, workload, trial, directory: resolve(directory), cwd, gpus, notify };
   if (launcher?.kind === "slurm")
     return (await import("../measure/slurm/measurer.js")).slurmMeasurer({ ...options, launcher });
   return (await import("../measure/local/measurer.js")).localMeasurer(options);

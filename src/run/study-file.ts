@@ -1,9 +1,8 @@
 /** Reads and checks a study, from a YAML file or from an object. */
 import { dirname, isAbsolute, join } from "node:path";
-import { distance } from "fastest-levenshtein";
 import { z } from "zod";
-import { InputError, messageOf, nearestWord, remedyForWord } from "../core/errors.js";
-import { KNOWN_KNOBS, roleOf, type Value } from "../core/point.js";
+import { InputError, messageOf, remedyForWord } from "../core/errors.js";
+import { roleOf, type Value } from "../core/point.js";
 import { parseSlo } from "../core/slo.js";
 import { cellsOf } from "../core/space.js";
 import { type Study, studySchema } from "../core/study.js";
@@ -45,7 +44,9 @@ export function parseStudy(value: unknown, placeOf: (path: Path) => string = () 
   const assignments = (section: string, record: Readonly<Record<string, Value>> | undefined) =>
     record &&
     Object.fromEntries(
-      Object.entries(record).map(([key, item]) => at([section, key], () => checkedAssignment(key, item))),
+      Object.entries(record).map(([key, item]) =>
+        at([section, key], () => parseAssignment(`${key}=${item}`)),
+      ),
     );
   const space =
     data.space &&
@@ -84,26 +85,8 @@ export function studyJsonSchema(): JsonSchema {
   return { title: "slotune study", ...z.toJSONSchema(studySchema, { io: "input", target: "draft-7" }) };
 }
 
-/** Any flag can be a knob, so only a near miss of a known one counts as a misspelling. */
-export function checkedAssignment(key: string, value: Value): [string, Value] {
-  const [knob, typed] = parseAssignment(`${key}=${value}`);
-  const known: readonly string[] = KNOWN_KNOBS;
-  const nearest = roleOf(knob) === "knob" && !known.includes(knob) ? nearestWord(knob, known) : undefined;
-  if (
-    nearest &&
-    !key.startsWith("--") &&
-    knob.length > 5 &&
-    distance(knob, nearest) <= (knob.length > 11 ? 2 : 1)
-  ) {
-    throw new InputError(
-      `unknown knob ${key}; did you mean ${nearest}? If it is a flag of its own, write it as --${key}`,
-    );
-  }
-  return [knob, typed];
-}
-
 function axisOf(key: string, values: readonly Value[]): [string, Value[]] {
-  const assigned = values.map((value) => checkedAssignment(key, value));
+  const assigned = values.map((value) => parseAssignment(`${key}=${value}`));
   const knob = assigned[0]?.[0] ?? key;
   if (roleOf(knob) !== "knob") {
     throw new InputError(

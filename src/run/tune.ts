@@ -49,7 +49,7 @@ export async function startRun(
   if (options.out !== undefined) refuseUsedDirectory(options.out);
   const data = await prepareRun(study, { ...options, ownMeasurer: options.measurer !== undefined });
   const directory = options.out ?? freshDirectory(nameFor(data));
-  const measurer = options.measurer ?? (await measurerFor(data, data.manifest.study, directory));
+  const measurer = options.measurer ?? (await measurerFor(data, data.manifest.study, directory, options));
   createRun(directory, data);
   return withRun(directory, (run) => carryOn(run, measurer, options));
 }
@@ -60,7 +60,7 @@ export function resumeRun(directory: string, changes: Study, options: RunOptions
     await refuseOtherSubject(run, changes);
     const { budget, parallel } = changes;
     const study = { ...stateOf(run).study, ...(parallel && { parallel }) };
-    const measurer = options.measurer ?? (await measurerFor(run, study, directory));
+    const measurer = options.measurer ?? (await measurerFor(run, study, directory, options));
     if (!measurer && run.manifest.mode === "live") {
       throw new InputError(
         `${directory} was measured by a program's own measurer; resume it from that program`,

@@ -50,7 +50,7 @@ export function verifyRun(
     const url = target.engine ? undefined : (target.url ?? study.url);
     const launcher = engine ? study.launcher : undefined;
     const live = { ...study, engine, url, launcher, replay: undefined, parallel: 1 };
-    const measurer = options.measurer ?? (await measurerFor(run, live, directory));
+    const measurer = options.measurer ?? (await measurerFor(run, live, directory, options));
     if (!measurer)
       throw new InputError(`${directory} has no server to measure; give --engine to launch one, or --url`);
 

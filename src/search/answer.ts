@@ -6,7 +6,7 @@ import { type Objective, objectiveOf, resourceOf, TIE_SHARE } from "../core/obje
 import { errorRateOf, loadOf, numberAt, type Point } from "../core/point.js";
 import { statedPercentiles } from "../core/reading.js";
 import { scenarioOf } from "../core/scenario.js";
-import { holds, type Slo } from "../core/slo.js";
+import { holds, type RequestLimit, type Slo, type SloTerm } from "../core/slo.js";
 import type { Answer, Ranked } from "./types.js";
 
 /** The measurements must be of one scenario. */
@@ -79,7 +79,7 @@ function leaders(ranking: readonly Ranked[]): Ranked[] {
 
 /** Where the SLO's own metric is missing: the point states some figure of that latency, and none is past the limit. */
 function looksWithin({ point, checks }: Ranked, slo: Slo): boolean {
-  const limits = checks.flatMap(({ term, result }) => {
+  const limits = checks.flatMap(({ term, result }): readonly (SloTerm | RequestLimit)[] => {
     if (result !== "unknown") return [];
     return term.kind === "pass_rate" ? slo.requestLimits : [term];
   });

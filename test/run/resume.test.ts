@@ -99,7 +99,7 @@ describe("a run directory", () => {
   test("takes over the lock of another host only once its heartbeat has stopped", async () => {
     const { folder } = await finishedRun();
     const lock = join(folder, "run/lock");
-    writeFileSync(lock, JSON.stringify({ host: "elsewhere", pid: 1, started: "", directory: "/run" }));
+    writeFileSync(lock, JSON.stringify({ host: "elsewhere", pid: 1, born: "", directory: "/run" }));
     expect((await tune(folder, "resume", "run")).stderr).toMatch(/in use by process 1 on elsewhere/);
     utimesSync(lock, 0, 0);
     expect(await tune(folder, "resume", "run")).toMatchObject({

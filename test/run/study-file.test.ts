@@ -18,7 +18,7 @@ test.each([
   ["gpu: {name: x, memory_gb: 1, bandwidth_gb_s: 1, tflops: 1, fp8_tflop: 2}\n", /did you mean fp8_tflops/],
   ["engine: {kind: vlm}\n", /engine.kind is "vlm"; did you mean vllm\?/],
   ["model: m\nslo: [ttft_95<500]\n", /:2: .*did you mean ttft_p95/],
-  ["space:\n  max_num_seq: [8]\n", /:2: .*did you mean max_num_seqs\?/],
+  ["space:\n  max_nun_seqs: [8]\n", /:2: .*did you mean max_num_seqs\?/],
   ["space:\n  tp: [1, two]\n", /:2: .*tp/],
   ["space:\n  concurrency: [1]\n", /move it from space to load/],
   ["gpus: many\n", /gpus is "many"; give a/],
