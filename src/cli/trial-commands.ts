@@ -89,11 +89,9 @@ function describe(how: string, point: Point): string {
   });
   const rate = (value: number | undefined, unit: string) =>
     value === undefined ? [] : [`${formatNumber(value)} ${unit}`];
-  const cell = cellNamer([point])(point);
+  const cell = (point.tp ?? point.max_num_seqs) === undefined ? "" : cellNamer([point])(point);
   return [
-    harmless(
-      `${how}: ${[point.model, point.gpu, cell === "default" ? "" : cell, formatLoad(point)].filter(Boolean).join(", ")}`,
-    ),
+    harmless(`${how}: ${[point.model, point.gpu, cell, formatLoad(point)].filter(Boolean).join(", ")}`),
     "",
     textTable(["", ...statistics], rows),
     "",

@@ -50,10 +50,16 @@ const SELF_NAMING = new Set(["gpu", "engine", "engine_version", "precision", "va
 
 function namePart(key: string, value: Value): string {
   if (key === "enforce_eager") return value ? "eager" : "noeager";
+  if (key === "kv_connector" && value === "none") return "noconnector";
   if (key === "prefill_workers") return `${value}p`;
   if (key === "decode_workers") return `${value}d`;
   if (SELF_NAMING.has(key)) return String(value).replaceAll(/\s+/g, "-");
   return Object.hasOwn(KNOB_ABBREVIATIONS, key) ? `${KNOB_ABBREVIATIONS[key]}${value}` : `${key}=${value}`;
+}
+
+/** For a cell with no knob to name it by. Not "default": nothing says that it ran the engine's defaults. */
+function nameByHardware(point: Point): string {
+  return point.gpu === undefined ? "server" : `${gpusOf(point)}x${namePart("gpu", point.gpu)}`;
 }
 
 /**
@@ -74,7 +80,7 @@ export function cellNamer(points: readonly Point[]): (point: Point) => string {
     const shown = columnsOf([point]).filter(
       (knob) => varying.has(knob) || knob === "tp" || knob === "max_num_seqs",
     );
-    const base = shown.map((knob) => namePart(knob, point[knob] ?? "")).join("_") || "default";
+    const base = shown.map((knob) => namePart(knob, point[knob] ?? "")).join("_") || nameByHardware(point);
     let name = base;
     for (let copy = 2; taken.has(name); copy++) name = `${base}#${copy}`;
     names.set(key, name);
