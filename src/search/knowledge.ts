@@ -34,15 +34,18 @@ export interface Knowledge extends Ground {
   nameOf(point: Point): string;
 }
 
-const grounds = new WeakMap<Problem, Ground>();
+/** A run asks about the same problem at every step, though not with the same object. */
+let latest: { readonly text: string; readonly ground: Ground } | undefined;
 
 export function candidateSetups({ candidates }: Problem): readonly Setup[] {
   return candidates.kind === "table" ? candidates.setups : candidates.cells;
 }
 
 export function groundOf(problem: Problem): Ground {
-  const known = grounds.get(problem);
-  if (known) return known;
+  const text = JSON.stringify(problem);
+  if (latest?.text === text && latest.ground.problem.simulators === problem.simulators) {
+    return { ...latest.ground, problem };
+  }
   const { slo, context, simulators = builtInSimulators(context) } = problem;
   const metrics = [...constraintsOf(slo), ...constraintsOf(slo, true)].map(({ metric }) => metric);
   const siteOf = siteFinder(context);
@@ -58,7 +61,7 @@ export function groundOf(problem: Problem): Ground {
       return reasons.get(place);
     },
   };
-  grounds.set(problem, ground);
+  latest = { text, ground };
   return ground;
 }
 
