@@ -3,9 +3,9 @@ import { isDefined } from "../core/collections.js";
 import { InputError, remedyForWord } from "../core/errors.js";
 import { LATENCIES, RESULT_KEYS, roleOf } from "../core/point.js";
 import type { Reading } from "./draft.js";
-import { isResult, type Meaning, meaningOf } from "./headers.js";
+import { isResult, keyOf, type Meaning, meaningOf } from "./headers.js";
 import { looksChosen } from "./numbers.js";
-import type { Table, Understand } from "./tables.js";
+import type { Table, Understand } from "./table.js";
 import { canonicalKey } from "./values.js";
 
 export interface Column {
@@ -44,22 +44,23 @@ function mappedMeaning(header: string, key: string): Meaning {
   return { kind: "key", key: canonicalKey(key) };
 }
 
-/** Whether every header that has a meaning is spelt as its key, as in the point CSV. */
-export function isPointTable({ headers, separator }: Table, understand: Understand): boolean {
-  const isKey = (header: string) => {
+/** Whether every header that has a meaning is spelt as its key. */
+function hasPointHeaders({ headers }: Table, understand: Understand): boolean {
+  return headers.every((header) => {
     const meaning = understand(header);
-    return meaning.kind === "key" ? meaning.key === header : !isResult(meaning) && !/[\sA-Z]/.test(header);
-  };
-  return (separator !== undefined && headers.every(isKey)) || isExact({ headers });
+    return meaning.kind === "key" ? meaning.key === header : !isResult(meaning) && !/[\s(]/.test(header);
+  });
 }
 
-/** slotune's own files are point tables that end with their notes, `source` among them. */
-export function isExact({ headers }: Pick<Table, "headers">): boolean {
-  const isKey = (header: string) => {
-    const meaning = meaningOf(header);
-    return meaning.kind !== "key" || meaning.key === header;
-  };
-  return headers.includes("source") && headers.every(isKey) && roleOf(headers.at(-1) ?? "") === "note";
+/** A CSV with the point's own keys. Its other columns are knobs, unless their names say that they are measured. */
+export function isPointTable(table: Table, understand: Understand): boolean {
+  return table.separator !== undefined && hasPointHeaders(table, understand);
+}
+
+/** What slotune wrote: the point's own keys, and in a CSV the notes last, with `source` among them. */
+export function isExact(table: Table): boolean {
+  const endsWithNotes = table.separator === undefined || roleOf(table.headers.at(-1) ?? "") === "note";
+  return table.headers.includes("source") && endsWithNotes && hasPointHeaders(table, meaningOf);
 }
 
 export function columnsOfTable(
@@ -76,9 +77,8 @@ export function columnsOfTable(
     });
   }
   const meanings = table.headers.map(understand);
-  const keys = new Set(meanings.map((meaning) => (meaning.kind === "key" ? meaning.key : "")));
+  const keys = new Set(meanings.map(keyOf));
   const unknownAreKnobs = isPointTable(table, understand);
-  const unused: string[] = [];
   const columns = meanings.flatMap((meaning, position): Column[] => {
     const header = table.headers[position] ?? "";
     const column = {
@@ -92,17 +92,17 @@ export function columnsOfTable(
     }
     if (meaning.kind === "label" || meaning.kind === "status") return [{ ...column, kind: meaning.kind }];
     if (meaning.kind === "setting") return [{ ...column, kind: "key" }];
-    if (meaning.kind === "unknown") return [{ ...column, kind: unknownAreKnobs ? "key" : "extra" }];
+    if (meaning.kind === "unknown" && unknownAreKnobs) return [{ ...column, kind: "key" }];
+    if (meaning.kind === "unknown" || meaning.kind === "doubtful") return [{ ...column, kind: "extra" }];
     const key =
       meaning.kind === "either" ? settle(meaning.of, column, keys, numbers, meanings, reading) : undefined;
     if (key !== undefined) {
       keys.add(key);
       return [{ ...column, kind: "key", key }];
     }
-    if (/\p{L}/u.test(header) && meaning !== IGNORED) unused.push(header);
+    if (/\p{L}/u.test(header) && meaning !== IGNORED) reading.note("not used", header);
     return [];
   });
-  if (unused.length > 0) reading.note(`not used: ${unused.join(", ")}`);
   // Where two columns hold one key, the one that is spelt as the key comes first.
   return withTimeUnits(columns, numbers, reading).sort(
     (a, b) => Number(b.header === b.key) - Number(a.header === a.key),
@@ -147,10 +147,7 @@ function settle(
   ) {
     return noted("request_throughput");
   }
-  if (keys.has("output_tok_s")) {
-    reading.note(`not used: ${header}`);
-    return undefined;
-  }
+  if (keys.has("output_tok_s")) return undefined;
   if (keys.has("total_tok_s")) return noted("output_tok_s");
   reading.warn(
     `${reading.path}: "${header}" does not say which tokens it counts, and was read as output tokens/s; ` +

@@ -25,7 +25,8 @@ export function derive(stated: Values, reading: Reading): Values {
   const get = (key: string) => numberAt(stated, key);
   const counts = requestCounts(stated);
   const { num_requests: sent, failed_requests: failed = 0 } = counts;
-  const succeeded = get("succeeded_requests") ?? (sent === undefined ? undefined : sent - failed);
+  const byThroughput = Math.round((get("request_throughput") ?? 0) * (get("duration_s") ?? 0));
+  const succeeded = get("succeeded_requests") ?? (sent === undefined ? byThroughput : sent - failed);
   const [inputTokS, totalTokS] = [get("input_tok_s"), get("total_tok_s")];
   const outputTokS =
     get("output_tok_s") ??
@@ -45,15 +46,13 @@ export function derive(stated: Values, reading: Reading): Values {
     reading.note("output_len follows from output over request throughput");
   if (inputLen !== knownLength("input")) reading.note("input_len follows from total over output throughput");
 
-  const values = withoutAbsent({
+  return withoutAbsent({
     ...stated,
     ...counts,
     input_len: inputLen,
     output_len: outputLen,
     output_tok_s: outputTokS,
   });
-  for (const [key, value] of Object.entries(DEFAULTS)) if (values[key] === value) delete values[key];
-  return values;
 }
 
 /** `num_requests` counts all that were sent, and a request that was dropped or timed out has failed. */
@@ -107,7 +106,9 @@ export function withoutTallies(values: Values, reading: Reading): Values {
     outputTokS = (totalTokS * outputLen) / (inputLen + outputLen);
     reading.note("output_tok_s follows from the total throughput and the lengths");
   }
-  const kept = Object.fromEntries(Object.entries(values).filter(([key]) => !isTally(key)));
+  const kept = Object.fromEntries(
+    Object.entries(values).filter(([key, value]) => !isTally(key) && value !== DEFAULTS[key]),
+  );
   return withoutAbsent({ ...kept, total_tok_s: totalTokS, output_tok_s: outputTokS });
 }
 

@@ -6,7 +6,7 @@ import { numberAt, type Point, partOf, type Value } from "../core/point.js";
 import { looksChosen } from "./numbers.js";
 import type { Run } from "./runs.js";
 
-type Pick = (run: Run) => Value | undefined;
+type Getter = (run: Run) => Value | undefined;
 
 /** Mean lengths wander from run to run, so they count here only by their power of two. */
 function scenarioKey({
@@ -25,7 +25,7 @@ function scenarioKey({
   ]);
 }
 
-function distinct(runs: readonly Run[], pick: Pick): number {
+function distinct(runs: readonly Run[], pick: Getter): number {
   return new Set(runs.map(pick)).size;
 }
 
@@ -34,20 +34,32 @@ function cellsOf(runs: readonly Run[]): Run[][] {
 }
 
 /** Whether it differs between runs that would otherwise be repeats. */
-function splitsRepeats(cell: readonly Run[], pick: Pick): boolean {
+function splitsRepeats(cell: readonly Run[], pick: Getter): boolean {
   return [...groupBy(cell, ({ point }) => setupKey(point)).values()].some(
     (repeats) => distinct(repeats, pick) > 1,
   );
 }
 
 /** Whether it differs within a cell, and does not merely name the load, as `low` and `high` do. */
-function setsApart(cell: readonly Run[], pick: Pick): boolean {
+function setsApart(cell: readonly Run[], pick: Getter): boolean {
   const loads = distinct(cell, ({ point }) => setupKey(point));
   const values = distinct(cell, pick);
   return values > 1 && (values < loads || splitsRepeats(cell, pick));
 }
 
-function assign(runs: readonly Run[], key: string, pick: Pick, note?: string): void {
+/** Readings, times and ids differ between repeats too, but nobody would have chosen them. */
+function mayBeChosen(value: Value | undefined): boolean {
+  if (typeof value === "number") return looksChosen(value);
+  return !/\d{4}[-/]\d\d|\d\d:\d\d|^(?=.*\d)[\da-f-]{7,}$/i.test(String(value));
+}
+
+/** A knob's values come back from load to load. */
+function isPerRun(cell: readonly Run[], pick: Getter): boolean {
+  const loads = distinct(cell, ({ point }) => setupKey(point));
+  return loads > 1 && cell.length >= 2 * loads && distinct(cell, pick) === cell.length;
+}
+
+function assign(runs: readonly Run[], key: string, pick: Getter, note?: string): void {
   for (const run of runs) {
     const value = pick(run);
     if (value === undefined || Object.hasOwn(run.point, key)) continue;
@@ -58,7 +70,7 @@ function assign(runs: readonly Run[], key: string, pick: Pick, note?: string): v
 
 /** Makes knobs of the unknown columns that set points apart, and a variant of what is left of labels. */
 export function settleKnobs(runs: readonly Run[]): void {
-  const labelRest: Pick = (run) => run.labelRest;
+  const labelRest: Getter = (run) => run.labelRest;
   if (runs.some((run) => run.labelRest !== undefined)) {
     const cells = cellsOf(runs);
     const namesLoads =
@@ -72,14 +84,13 @@ export function settleKnobs(runs: readonly Run[]): void {
   );
   let cells: Run[][] | undefined;
   for (const [key, held] of holders) {
-    const pick: Pick = ({ extras, point }) =>
+    const pick: Getter = ({ extras, point }) =>
       Object.hasOwn(extras, key) && !Object.hasOwn(point, key) ? extras[key] : undefined;
-    const numbers = held.map(({ run }) => pick(run)).filter((value) => typeof value === "number");
+    const values = held.map(({ run }) => pick(run));
     cells ??= cellsOf(runs);
-    // A measured number differs between repeats too, but nobody would have chosen it.
+    const test = values.some((value) => typeof value === "number") ? splitsRepeats : setsApart;
     const isKnob =
-      numbers.every(looksChosen) &&
-      cells.some((cell) => (numbers.length > 0 ? splitsRepeats(cell, pick) : setsApart(cell, pick)));
+      values.every(mayBeChosen) && cells.some((cell) => test(cell, pick) && !isPerRun(cell, pick));
     if (isKnob) {
       assign(
         runs,
@@ -89,7 +100,7 @@ export function settleKnobs(runs: readonly Run[]): void {
       );
       cells = undefined;
     } else if (!key.startsWith("engine")) {
-      for (const { run } of held) run.reading.note(`not used: ${key}`);
+      for (const { run } of held) run.reading.note("not used", key);
     }
   }
 }
@@ -101,7 +112,7 @@ export function settlePathVariants(runs: readonly Run[]): void {
   const everywhere = new Set(
     first?.pathRest.filter((word) => named.every(({ pathRest }) => pathRest.includes(word))),
   );
-  const pick: Pick = ({ pathRest }) =>
+  const pick: Getter = ({ pathRest }) =>
     [...new Set(pathRest)].filter((word) => !everywhere.has(word)).join("_") || undefined;
   const cells = cellsOf(runs).filter((cell) => setsApart(cell, pick));
   assign(

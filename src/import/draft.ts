@@ -1,12 +1,12 @@
 /** What every reader gives: runs as the file states them, before anything is derived, supplied or compared. */
 import type { AblationRow, InterferenceRow } from "../core/analyses.js";
 import type { Timings } from "../core/measurement.js";
-import type { Value } from "../core/point.js";
+import { roleOf, type Value } from "../core/point.js";
 
 export type Values = Record<string, Value>;
 
 /** Figures that a point does not keep, but from which its keys follow. */
-export const TALLIES = [
+const TALLIES = [
   /** Requests that succeeded. */
   "succeeded_requests",
   /** Requests that ended, well or badly. */
@@ -27,6 +27,10 @@ export const TALLIES = [
 
 export function isTally(key: string): boolean {
   return (TALLIES as readonly string[]).includes(key);
+}
+
+export function holdsResult(key: string): boolean {
+  return isTally(key) || roleOf(key) === "result";
 }
 
 export interface Draft {
@@ -57,8 +61,8 @@ export interface Reading {
   readonly columns: Readonly<Record<string, string>>;
   /** The text opens with the place. */
   warn(text: string): void;
-  /** The text leaves the file out, so that one note can stand for many files. */
-  note(text: string): void;
+  /** The text leaves the file out, so that one note can stand for many files. Items of one text are listed after it. */
+  note(text: string, ...items: string[]): void;
 }
 
 export function withoutAbsent(values: Readonly<Record<string, Value | undefined>>): Values {

@@ -2,19 +2,22 @@
 import { parse } from "csv-parse/sync";
 import { maxBy } from "../core/collections.js";
 import { InputError, messageOf } from "../core/errors.js";
+import { isNumeric } from "./numbers.js";
 import { splitLines } from "./text.js";
 
 export interface Line {
-  /** Empty for a blank line or a rule. */
   readonly cells: readonly string[];
   readonly number: number;
+  /** It is the last line and has no line end, as when a file was cut off. */
+  readonly isCut?: boolean;
+  /** A Markdown rule stands under it. */
+  readonly opensTable?: boolean;
 }
 
 export interface Grid {
   readonly separator: string;
+  /** Without the blank lines and rules. */
   readonly lines: readonly Line[];
-  /** The last line has no line end, as when a file was cut off. */
-  readonly endsAbruptly: boolean;
 }
 
 const SEPARATORS = [",", "\t", ";", "|"];
@@ -29,9 +32,13 @@ export function withoutColours(text: string): string {
   return text.replaceAll(COLOUR, "");
 }
 
+export function isAligned(separator: string | undefined): boolean {
+  return ALIGNED.includes(separator ?? "");
+}
+
 /** One line by itself. A quoted cell may hold the separator. */
 export function splitLine(line: string, separator: string): string[] {
-  if (ALIGNED.includes(separator)) return line.trim().split(separator === " " ? /\s+/ : /\s{2,}/);
+  if (isAligned(separator)) return line.trim().split(separator === " " ? /\s+/ : /\s{2,}/);
   if (separator === "|") {
     const inner = line
       .trim()
@@ -58,7 +65,7 @@ function csvOptions(delimiter: string) {
 /** The separator under which `score` makes most of the first lines. Undefined if it makes nothing of any. */
 export function chooseSeparator(
   lines: readonly string[],
-  score: (rows: readonly string[][]) => number,
+  score: (rows: readonly string[][], separator: string) => number,
 ): string | undefined {
   const best = (separators: readonly string[]) => {
     const scored = separators.map((separator) => {
@@ -70,7 +77,10 @@ export function chooseSeparator(
       );
       return {
         separator,
-        points: score(rows.filter((cells) => cells.length > 1 && cells.length <= MAX_COLUMNS)),
+        points: score(
+          rows.filter((cells) => cells.length > 1 && cells.length <= MAX_COLUMNS),
+          separator,
+        ),
       };
     });
     return maxBy(
@@ -87,11 +97,19 @@ export function parseGrid(text: string, separator: string, path: string): Grid {
       ? quotedLines(text, separator, path)
       : splitLines(text).map((line, i) => ({ cells: splitLine(line, separator), number: i + 1 }));
   const isBlank = ({ cells }: Line) => cells.every((cell) => /^[\s\-=:+_*\u2500-\u257f]*$/.test(cell));
-  return {
-    separator,
-    lines: lines.map((line) => (isBlank(line) ? { ...line, cells: [] } : line)),
-    endsAbruptly: !/[\r\n]\s*$/.test(text.slice(-200)),
-  };
+  const isRule = (line?: Line) => separator === "|" && line?.cells.every((cell) => /^:?-+:?$/.test(cell));
+  const endsAbruptly = !/[\r\n]\s*$/.test(text.slice(-200));
+  const marked = lines.map((line, i) => ({
+    ...line,
+    isCut: endsAbruptly && i === lines.length - 1,
+    opensTable: isRule(lines[i + 1]) && !line.cells.some(isNumeric),
+  }));
+  return { separator, lines: marked.filter((line) => !isBlank(line)) };
+}
+
+/** A line that is no row, with a colon after a name that had a cell of its own. */
+export function textOf({ cells }: Line): string {
+  return cells.filter(Boolean).join(": ");
 }
 
 /** Quoted cells may span lines, and keep their outer spaces. */

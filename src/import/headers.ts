@@ -3,7 +3,7 @@
  * and a unit; a throughput is a subject and a rate; a count is a subject and an outcome.
  */
 import { roleOf } from "../core/point.js";
-import { isTally } from "./draft.js";
+import { holdsResult } from "./draft.js";
 import { MS_PER_UNIT } from "./numbers.js";
 import { setupKeyOf } from "./values.js";
 
@@ -17,11 +17,13 @@ export type Meaning =
     }
   /** One of two things, which only the rest of the table can tell apart. */
   | { readonly kind: "either"; readonly of: "requests/s" | "tokens/s" | "throughput" | "batch" | "backend" }
-  | { readonly kind: "label" | "status" | "setting" | "measured" | "per-run" | "unknown" };
+  | { readonly kind: "label" | "status" | "setting" | "measured" | "per-run" }
+  /** A `doubtful` name suits a setting and a measurement alike, as `gpu_mem_gb` does. */
+  | { readonly kind: "unknown" | "doubtful" };
 
 /** Phrases that count as one word. Earlier ones win. */
 const PHRASES: readonly (readonly [RegExp, string])[] = [
-  [/\b(?:time to (?:first|1 ?st) (?:output )?token|first token (?:latency|time))\b/g, "ttft"],
+  [/\b(?:time to (?:first|1 ?st) (?:output )?token|first token(?: latency| time)?)\b/g, "ttft"],
   [/\b(?:time per (?:output )?token|(?:per token|per output token) latency|latency per token)\b/g, "tpot"],
   [/\b(?:inter ?(?:token|chunk)(?: latency)?|time between tokens|tbt)\b/g, "itl"],
   [/\b(?:end (?:to|2) end|e2 ?el?|(?:request|query|total) (?:latency|time)|response time)\b/g, "e2e"],
@@ -52,7 +54,7 @@ const PHRASES: readonly (readonly [RegExp, string])[] = [
 export function wordsOf(header: string): string[] {
   const spaced = header
     .normalize("NFKC")
-    .replaceAll(/([a-z])([A-Z])|([A-Z]{3})([A-Z][a-z]{2}|Ms\b)/g, "$1$3 $2$4")
+    .replaceAll(/([a-z]|(?<=[Pp]\d+))([A-Z])|([A-Z]{3})([A-Z][a-z]{2}|Ms\b)/g, "$1$3 $2$4")
     .toLowerCase()
     .replaceAll(/(ttft|tpot|\bitl)/g, " $1 ")
     .replaceAll("/", " per ")
@@ -84,9 +86,12 @@ const isPerRun = among(
     "unnamed seed pid job hash commit sha url uri link note notes comment comments remark remarks host hostname",
 );
 const isMeasuredWord = among(
-  "util utilization utilisation usage used peak power watts energy temp temperature mib gib vram inflight " +
-    "goodput throughput persec latency ratio pct score accuracy cost efficiency speedup duration elapsed " +
-    "ttft tpot itl e2e slo sla pass passed meets feasible warmup rtfx acceptance accepted hit hits queue",
+  "util utilization utilisation usage used peak watts energy temp vram inflight goodput throughput persec latency " +
+    "score accuracy cost efficiency speedup duration elapsed ttft tpot itl e2e slo sla pass passed meets feasible " +
+    "warmup rtfx acceptance accepted hit hits preempted retries",
+);
+const isDoubtfulWord = among(
+  "min max ratio rate pct percent queue power temperature mem memory mb gb mib gib bytes count total n time tok",
 );
 
 export function isStatistic(word: string): boolean {
@@ -109,7 +114,21 @@ export function meaningOf(header: string): Meaning {
 
 export function isResult(meaning: Meaning): boolean {
   if (meaning.kind === "either") return meaning.of !== "batch" && meaning.of !== "backend";
-  return meaning.kind === "key" && (roleOf(meaning.key) === "result" || isTally(meaning.key));
+  return meaning.kind === "key" && holdsResult(meaning.key);
+}
+
+/** A latency or a throughput: what makes a row a benchmark result. */
+export function isSpeed(meaning: Meaning): boolean {
+  return isResult(meaning) && /^$|_ms$|tok_s|throughput$/.test(keyOf(meaning));
+}
+
+export function isKnown({ kind }: Meaning): boolean {
+  return kind === "key" || kind === "either" || kind === "label";
+}
+
+/** Empty where the header settles no key. */
+export function keyOf(meaning: Meaning): string {
+  return meaning.kind === "key" ? meaning.key : "";
 }
 
 function keyed(key: string, factor?: number): Meaning {
@@ -126,6 +145,8 @@ function understand(header: string): Meaning {
   if (plain === "label") return { kind: "label" };
   if (roleOf(plain) !== "knob" && !/_p99[59]+_/.test(plain))
     return keyed(plain, /_(?:ms|s)$/.test(plain) ? 1 : undefined);
+  if (/^(?:\$|usd) ?\/ ?h(?:ou)?r?$/i.test(header)) return keyed("price_per_hour");
+  if (plain === "in") return keyed("input_len");
   const setup = setupKeyOf(header) ?? setupKeyOf(header.replace(/\s*[([][^([]*[)\]]\s*$/, ""));
   // "GPU memory util (%)" is a reading from nvidia-smi, not the flag.
   if (setup !== undefined) return percent ? { kind: "measured" } : keyed(setup);
@@ -209,7 +230,7 @@ function lengthIn(words: readonly string[]): Meaning | undefined {
   const isLengthWord = among(
     "input prompt isl output osl tok len length size sequence seq text mean p50 num n total random max",
   );
-  if (side === undefined || !words.every(isLengthWord)) return undefined;
+  if (side === undefined || !words.every(isLengthWord) || words.join() === "prompt") return undefined;
   if (words.includes("total")) return keyed(`total_${side}_tokens`);
   return keyed(words.some(among("random max p50")) ? `nominal_${side}_len` : `${side}_len`);
 }
@@ -257,15 +278,19 @@ function otherIn(words: readonly string[], percent: number | undefined): Meaning
   if (/^(?:profile|task|traffic|prompt (?:type|set))$/.test(name)) return keyed("scenario");
   if (/^(?:batch(?: size)?|bs|threads|parallel|parallelism|workers)$/.test(name))
     return { kind: "either", of: "batch" };
+  if (name === "max tok" || name === "max new tok") return keyed("nominal_output_len");
   if (name === "backend") return { kind: "either", of: "backend" };
   if (/^(?:run )?(?:status|state|outcome)$/.test(name)) return { kind: "status" };
   if (LABEL.test(name)) return { kind: "label" };
   if (unit !== undefined && words.length > 1) return { kind: "measured" };
   if (SETTING.test(name) && !words.some(among("persec throughput peak used concurrent")))
     return { kind: "setting" };
-  if (words.some((word) => isStatistic(word) || isMeasuredWord(word))) return { kind: "measured" };
-  if (words.length === 0 || words[0] === "total" || words[0] === "n") return { kind: "measured" };
-  return { kind: words.some(isPerRun) ? "per-run" : "unknown" };
+  const isMeasured = (word: string) => isMeasuredWord(word) || (isStatistic(word) && !isDoubtfulWord(word));
+  if (words.length === 0 || words.some(isMeasured) || /^n\b|^total .*tok|^max concurrent/.test(name))
+    return { kind: "measured" };
+  if (isPerRun(words.at(-1) ?? "") || /^(?:run|rep|repeat|trial|job|unnamed)\b/.test(name))
+    return { kind: "per-run" };
+  return { kind: words.some(isDoubtfulWord) ? "doubtful" : "unknown" };
 }
 
 const LABEL =

@@ -1,6 +1,7 @@
 /** Settings inside labels, cell names and paths: `tp2_mns64`, `max_num_seqs=128`, `2p2d`, `noeager`, `8.0qps`. */
 import type { Point } from "../core/point.js";
 import type { Values } from "./draft.js";
+import { meaningOf } from "./headers.js";
 import { canonicalKey, kindOf, setupKeyOf, typedValue } from "./values.js";
 
 export interface Label {
@@ -41,7 +42,7 @@ const ENGINE = /^(vllm|sglang|trtllm|tgi|lmdeploy|llamacpp)v?(\d+\.[\d.]+\w*)?$/
 const BUILD = /^(?:v\d+\.\d[\w.]*|v0\d+|ngc\d[\d.]*)$/;
 /** Words of file names, and counters such as `run3`, `rep_b` or `n64`. */
 const SAYS_NOTHING =
-  /^(?:(?:run|rep|repeat|trial|try|attempt|iter|iteration|round|seed|take|pass|day|part|stage|job|test|exp|result|bench|log|n|np|prompts)s?\d*[a-z]?|serve|serving|benchmarks?|output|out|data|summary|metrics|lifecycle|profile|export|artifacts|sweep|openai|chat|completions|random|aiperf|genai|perf|guidellm|copy|first|second|third|again|rerun|retry|default|(?:csv|tsv|jsonl?|txt|md|gz)|[a-z]|[\d.t]+z?|(?=.*\d)[\da-f]{4,})$/;
+  /^(?:(?:run|rep|repeat|trial|try|attempt|iter|iteration|round|seed|take|pass|day|part|stage|job|test|exp|result|bench|log|gpu|n|np|prompts)s?\d*[a-z]?|serve|serving|benchmarks?|output|out|data|summary|metrics|lifecycle|profile|export|artifacts|sweep|openai|chat|completions|random|aiperf|genai|perf|guidellm|copy|first|second|third|again|rerun|retry|default|(?:csv|tsv|jsonl?|txt|md|gz)|[a-z]|[\d.t]+z?|(?=.*\d)[\da-f]{4,})$/;
 
 function tokensOf(text: string): Token[] {
   // `tp2mns64` holds two settings.
@@ -112,7 +113,11 @@ function assignmentAt(tokens: readonly Token[]): Match | undefined {
   const setupKey = setupKeyOf(name) ?? key;
   if (kindOf(setupKey) === "text") while (runsOn(tokens[end])) end++;
   if (tokens[end]?.before === "=") end = equals + 1;
-  if (SAYS_NOTHING.test(name.toLowerCase()) && kindOf(setupKey) === "any") return [end, {}];
+  // `run=2` and `num_prompts=100` are about the run, and are no knobs.
+  const isKnob =
+    ["setting", "unknown", "doubtful", "either"].includes(meaningOf(name).kind) &&
+    !SAYS_NOTHING.test(name.toLowerCase());
+  if (setupKeyOf(setupKey) === undefined && !isKnob) return [end, {}];
   const found = setting(setupKey, join(tokens.slice(equals, end)));
   return found && [end, found];
 }
@@ -120,6 +125,10 @@ function assignmentAt(tokens: readonly Token[]): Match | undefined {
 /** A name of several words, or one that stands apart from its number: `max-num-seqs-128`, `no_prefix_caching`. */
 function phraseAt(tokens: readonly Token[]): Match | undefined {
   const words = tokens.slice(0, LONGEST_NAME_TOKENS + 1).map(({ word }) => word.toLowerCase());
+  const [first = "", second = ""] = words;
+  const isPair =
+    (/^\d+p$/.test(first) && /^\d+d$/.test(second)) || (ENGINE.test(first + second) && /^v?\d/.test(second));
+  if (isPair) return [2, settingsOfWord(first + second) ?? {}];
   for (let length = words.length; length >= 2; length--) {
     const [name, last] = [words.slice(0, length - 1).join(""), words[length - 1] ?? ""];
     // One letter before a number is too little: `c_1` may well be a counter.
@@ -155,9 +164,8 @@ function switched(word: string): Values | undefined {
 function settingsOfWord(word: string): Values | undefined {
   const [, amount = "", unit = ""] = /^(\d+(?:\.\d+)?|inf)(qps|rps|gpus?|users)$/.exec(word) ?? [];
   if (unit !== "") return numbered(unit + amount);
-  const [, prefill, decode] = /^(?:(\d{1,2})p)?(?:(\d{1,2})d)?$/.exec(word) ?? [];
-  if (prefill || decode)
-    return { ...setting("prefill_workers", prefill ?? ""), ...setting("decode_workers", decode ?? "") };
+  const [, prefill, decode] = /^(\d+)p(\d+)d$/.exec(word) ?? [];
+  if (prefill && decode) return { prefill_workers: Number(prefill), decode_workers: Number(decode) };
   const [, input, output] = /^(\d{2,}x|\d+kx?)(\d{2,}|\d+k)$/.exec(word) ?? [];
   if (input && output)
     return { ...setting("input_len", input.replace("x", "")), ...setting("output_len", output) };

@@ -76,6 +76,10 @@ export function parseQuantity(
   return { value, unit: unit.trim().toLowerCase() };
 }
 
+export function isNumeric(text: string): boolean {
+  return parseQuantity(text, ".") !== undefined || parseQuantity(text, ",") !== undefined;
+}
+
 /** A change of unit that adds no binary noise: 0.0183 s is 18.3 ms, not 18.299999999999997. */
 export function scaled(value: number, factor: number): number {
   return factor === 1 ? value : Number((value * factor).toPrecision(15));

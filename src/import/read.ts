@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { realpath } from "node:fs/promises";
 import type { AblationRow, InterferenceRow } from "../core/analyses.js";
+import { cellKey } from "../core/cell.js";
 import { groupBy } from "../core/collections.js";
 import { InputError } from "../core/errors.js";
 import { counted } from "../core/format.js";
@@ -12,7 +13,8 @@ import { understanding } from "./columns.js";
 import { settleKnobs, settlePathVariants, withoutCopies, withRequestsAttached } from "./distinguish.js";
 import type { Parsed, Reading } from "./draft.js";
 import { filesAt } from "./files.js";
-import { parseQueries, parseResults } from "./recognise.js";
+import { parseQueries } from "./queries.js";
+import { parseResults } from "./recognise.js";
 import { type Run, runsOf } from "./runs.js";
 import { decodeText, readBytes, readText, UnrelatedFile } from "./text.js";
 import { canonicalKey } from "./values.js";
@@ -38,7 +40,7 @@ interface FileRead {
   readonly parsed: Parsed;
   readonly sha256: string;
   readonly runs: readonly Run[];
-  readonly reading: Reading & { readonly warnings: string[]; readonly notes: Set<string> };
+  readonly reading: Reading & { readonly warnings: string[]; readonly notes: Map<string, Set<string>> };
 }
 
 /** How many files or warnings a message names before it counts the rest. */
@@ -72,11 +74,12 @@ export async function readInputs(sources: readonly Source[], options: ReadOption
   settlePathVariants(runs);
   const runsOfFile = groupBy(runs, ({ reading }) => reading);
   return {
-    measurements: runs.map(({ point, timings }) => (timings ? { point, timings } : { point })),
+    measurements: runs.map(measurementOf),
     ablation: files.flatMap(({ parsed }) => parsed.ablation ?? []),
     interference: files.flatMap(({ parsed }) => parsed.interference ?? []),
     warnings: [
       ...broken.map((message) => `${message} (the file was left out)`),
+      ...pooledLoads(runs),
       ...files.flatMap(({ reading }) => shortened(reading.warnings, reading.path)),
     ],
     notes: [
@@ -91,6 +94,12 @@ export async function readInputs(sources: readonly Source[], options: ReadOption
       points: runsOfFile.get(reading)?.length ?? 0,
     })),
   };
+}
+
+/** A point that was exported as simulated or fitted does not become a measurement by being read back. */
+function measurementOf({ point, timings }: Run): Measurement {
+  if (point.evidence === "simulated" || point.evidence === "fitted") return { point, basis: "simulated" };
+  return timings ? { point, timings } : { point };
 }
 
 /** The scenario, cell and load of each row of a table, in row order. Results, if there are any, are left out. */
@@ -119,15 +128,14 @@ async function filesOf(sources: readonly Source[], common: Point = {}) {
 }
 
 function readingOf(path: string, columns: Reading["columns"]): FileRead["reading"] {
-  const [warnings, notes] = [[] as string[], new Set<string>()];
-  return {
-    path,
-    columns,
-    warnings,
-    notes,
-    warn: (text) => warnings.push(text),
-    note: (text) => notes.add(text),
+  const warnings: string[] = [];
+  const notes = new Map<string, Set<string>>();
+  const note = (text: string, ...items: string[]) => {
+    const known = notes.get(text) ?? new Set();
+    for (const item of items) known.add(item);
+    notes.set(text, known);
   };
+  return { path, columns, warnings, notes, warn: (text) => warnings.push(text), note };
 }
 
 async function readFile(path: string, set: Point, columns: Reading["columns"]): Promise<FileRead> {
@@ -153,14 +161,12 @@ function shortened(warnings: readonly string[], path: string): string[] {
 
 /** One line for each note, however many files it is about. */
 function notesOf(files: readonly FileRead[]): string[] {
-  const notes = files.flatMap(({ reading: { notes, path } }) => {
-    const unused = [...notes].flatMap((note) => /^not used: (.*)/s.exec(note)?.slice(1) ?? []);
-    const others = [...notes].filter((note) => !note.startsWith("not used: "));
-    return [...others, ...(unused.length > 0 ? [`not used: ${unused.join(", ")}`] : [])].map((text) => ({
-      text,
+  const notes = files.flatMap(({ reading: { notes, path } }) =>
+    [...notes].map(([text, items]) => ({
       path,
-    }));
-  });
+      text: items.size > 0 ? `${text}: ${[...items].join(", ")}` : text,
+    })),
+  );
   return [...groupBy(notes, ({ text }) => text)].map(
     ([text, same]) =>
       `${listed(
@@ -168,6 +174,19 @@ function notesOf(files: readonly FileRead[]): string[] {
         1,
       )}: ${text}`,
   );
+}
+
+/** Runs that state no load can only be taken for repeats, which different request counts make unlikely. */
+function pooledLoads(runs: readonly Run[]): string[] {
+  const unloaded = runs.filter(({ point }) => loadOf(point) === undefined);
+  return [...groupBy(unloaded, ({ point }) => cellKey(point)).values()]
+    .filter((cell) => new Set(cell.map(({ point }) => point.num_requests)).size > 1)
+    .slice(0, 1)
+    .map(
+      ([first]) =>
+        `${first?.reading.path}: runs of different sizes state no load, so they count as repeats; ` +
+        "add a concurrency or request_rate column, or map a column to one under columns",
+    );
 }
 
 function unknowns(runs: readonly Run[]): string[] {

@@ -2,7 +2,7 @@
 import { InputError } from "../core/errors.js";
 import { roleOf, type Value } from "../core/point.js";
 import { type Column, columnsOfTable, isExact, understanding } from "./columns.js";
-import { type Draft, isTally, type Reading, type Values } from "./draft.js";
+import { type Draft, holdsResult, isTally, type Reading, type Values } from "./draft.js";
 import { meaningOf } from "./headers.js";
 import { parseLabel } from "./labels.js";
 import {
@@ -13,7 +13,7 @@ import {
   parseQuantity,
   scaled,
 } from "./numbers.js";
-import type { Cell, Row, Table } from "./tables.js";
+import type { Cell, Row, Table } from "./table.js";
 import { EXPECTED, kindOf, numberFor, parseFlag, typedValue } from "./values.js";
 
 /** What people type in place of the results of a run that broke down. */
@@ -40,7 +40,7 @@ export function draftsOf(table: Table, reading: Reading): Draft[] {
         : [];
     });
   const columns = columnsOfTable(table, numbers, reading, understand);
-  const readCell = isExact(table) ? exactValue : cellValue;
+  const readCell = isExact(table) && table.separator !== undefined ? exactValue : cellValue;
   const common = isExact(table) ? {} : settingsIn(table.preamble);
   return table.rows.map((row) =>
     draftOf(row, columns, common, reading, (cell, column) => readCell(cell, column, mark, row.place)),
@@ -105,10 +105,6 @@ function draftOf(
     values.error_rate = 1;
   }
   return { values: { ...common, ...values }, extras, label: labels.join(" ") || undefined, place: row.place };
-}
-
-function holdsResult(key: string): boolean {
-  return isTally(key) || roleOf(key) === "result";
 }
 
 function isBadStatus(cell: Value, { key }: Column): boolean {

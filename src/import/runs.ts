@@ -109,6 +109,6 @@ function supplied(values: Values, more: Point, reading?: Reading, origin?: strin
   const added = withoutAbsent(Object.fromEntries(Object.entries(more).filter(([key]) => lacks(key))));
   const keys = Object.keys(added);
   if (keys.length === 0) return values;
-  reading?.note(`taken from ${origin}: ${keys.join(", ")}`);
+  reading?.note(`taken from ${origin}`, ...keys);
   return { ...values, ...added };
 }

@@ -16,7 +16,7 @@ const OTHER_NAMES: Readonly<Record<string, string>> = {
   request_rate: "rate req_rate arrival_rate",
   concurrency:
     "conc max_concurrency maximum_request_concurrency concurrent_requests num_concurrent_requests " +
-    "concurrent_users users num_users clients num_clients concurrency_level",
+    "concurrent_users users num_users clients num_clients concurrency_level vus",
   price_per_hour: "price cost_per_hour hourly_price hourly_cost usd_per_hour price_per_hr",
   gpu: "gpu_type gpu_name gpu_model accelerator hardware hw",
   engine: "framework inference_engine serving_engine",

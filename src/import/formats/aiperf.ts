@@ -6,8 +6,8 @@ import type { Latency } from "../../core/point.js";
 import { type Parsed, type Reading, type Values, withoutAbsent } from "../draft.js";
 import { chooseSeparator, parseGrid } from "../grid.js";
 import { at, isObject, numberIn, textIn } from "../json.js";
+import type { Entry } from "../json-tables.js";
 import { decimalMarksOf, MS_PER_UNIT, parseQuantity } from "../numbers.js";
-import type { Entry } from "../tables.js";
 import { splitLines } from "../text.js";
 import { latencyValues } from "./distribution.js";
 

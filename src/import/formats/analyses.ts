@@ -3,7 +3,7 @@ import { z } from "zod";
 import { InputError } from "../../core/errors.js";
 import type { Parsed } from "../draft.js";
 import { decimalMarksOf, isMissing, parseQuantity, scaled } from "../numbers.js";
-import type { Table } from "../tables.js";
+import type { Table } from "../table.js";
 import { parseFlag } from "../values.js";
 
 const amount = z.number().min(0);

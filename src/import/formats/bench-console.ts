@@ -1,9 +1,9 @@
 /** What `vllm bench serve` and SGLang's bench_serving print: any number of result blocks, among other output. */
 import { InputError } from "../../core/errors.js";
 import type { Draft, Parsed, Reading } from "../draft.js";
+import { tableOfEntries } from "../json-tables.js";
 import { parseLabel } from "../labels.js";
 import { draftsOf } from "../rows.js";
-import { tableOfEntries } from "../tables.js";
 
 const OPENING = /=+\s*Serving Benchmark Result\s*=+/i;
 const CLOSING = /={20,}\s*$/;

@@ -4,8 +4,8 @@ import { summarise, type Timings } from "../../core/measurement.js";
 import { sum } from "../../core/stats.js";
 import { type Parsed, type Reading, type Values, withoutAbsent } from "../draft.js";
 import { at, type JsonObject, listIn, numberIn, textIn } from "../json.js";
+import { type Entry, tableOfEntries } from "../json-tables.js";
 import { draftsOf } from "../rows.js";
-import { type Entry, tableOfEntries } from "../tables.js";
 import { timedRequest, timingsOf } from "./distribution.js";
 
 /** About the client, or measured though named like a setting: SGLang's `concurrency` is a mean. */

@@ -18,14 +18,14 @@ const STATISTICS: ReadonlyMap<string, string> = new Map(
   }),
 );
 
-/** A tool's object of statistics (`{avg, p50, p99, …}`), as a latency's keys. Percentiles under the median are left out. */
+/** A tool's object of statistics (`{avg, p50, p99, …}`), as a latency's keys. */
 export function latencyValues(latency: Latency, statistics: unknown, msPerUnit: number): Values {
   const values: Values = {};
   for (const name of isObject(statistics) ? Object.keys(statistics) : []) {
     const statistic = STATISTICS.get(name) ?? (/^p\d\d?(?:\.\d+)?$/.test(name) ? name : undefined);
     const value = numberIn(statistics, name);
-    if (statistic === undefined || value === undefined || Number(statistic.slice(1)) < 50) continue;
-    values[`${latency}_${statistic}_ms`] = scaled(value, msPerUnit);
+    if (statistic === undefined || value === undefined) continue;
+    values[`${latency}_${statistic.replace(/^p0(?=\d)/, "p")}_ms`] = scaled(value, msPerUnit);
   }
   return values;
 }

@@ -47,7 +47,7 @@ export function readGuidellmCsv(text: string, reading: Reading): Parsed | undefi
   if (!/run info|successful requests per second/i.test(text.slice(0, 20_000))) return undefined;
   const separator = chooseSeparator(splitLines(text).slice(0, 20), (rows) => Number(rows.some(isTop)));
   if (separator === undefined) return undefined;
-  const all = parseGrid(text, separator, reading.path).lines.filter(({ cells }) => cells.length > 0);
+  const all = parseGrid(text, separator, reading.path).lines;
   const lines = all.slice(all.findIndex(({ cells }) => isTop(cells)));
   const height = lines[0]?.cells.some((cell) => /^run info$/i.test(cell)) ? 3 : 1;
   const headers = (lines[0]?.cells ?? []).map((_, i) =>

@@ -4,7 +4,7 @@ import type { Timings } from "../../core/measurement.js";
 import type { Latency } from "../../core/point.js";
 import { type Draft, type Parsed, type Values, withoutAbsent } from "../draft.js";
 import { at, isObject, listIn, numberIn, textIn } from "../json.js";
-import type { Entry } from "../tables.js";
+import type { Entry } from "../json-tables.js";
 import { latencyValues, timingsOf } from "./distribution.js";
 
 export function readGuidellmJson({ record, place }: Entry): Parsed | undefined {

@@ -2,7 +2,7 @@
 import type { Latency } from "../../core/point.js";
 import { type Parsed, type Reading, withoutAbsent } from "../draft.js";
 import { at, isObject, numberIn } from "../json.js";
-import type { Entry } from "../tables.js";
+import type { Entry } from "../json-tables.js";
 import { UnrelatedFile } from "../text.js";
 import { latencyValues } from "./distribution.js";
 

@@ -2,7 +2,7 @@
 import type { Latency } from "../../core/point.js";
 import { type Parsed, type Reading, withoutAbsent } from "../draft.js";
 import { numberIn, textIn } from "../json.js";
-import type { Entry } from "../tables.js";
+import type { Entry } from "../json-tables.js";
 import { latencyValues } from "./distribution.js";
 
 export function readLlmperf({ record, place }: Entry, reading: Reading): Parsed | undefined {

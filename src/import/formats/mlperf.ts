@@ -1,9 +1,10 @@
 /** An MLPerf Endpoints result page, pasted as text: the system's description, then a table with runs in columns. */
 import { type Parsed, type Reading, withoutAbsent } from "../draft.js";
 import type { Grid } from "../grid.js";
+import { meaningOf } from "../headers.js";
 import { isMissing } from "../numbers.js";
 import { draftsOf } from "../rows.js";
-import { sidewaysTable } from "../tables.js";
+import { sidewaysTable } from "../sideways.js";
 
 /** Its system throughput counts output tokens, its QPS is achieved, and its per-run labels name no cell. */
 const FIELDS = {
@@ -40,7 +41,7 @@ export function readMlperf(grid: Grid, reading: Reading): Parsed | undefined {
     gpu: field("Accelerator Model Name"),
     gpus: count(field("System Size")) ?? (byNodes || undefined),
   });
-  const table = sidewaysTable({ ...grid, lines: grid.lines.slice(start) }, reading.path);
+  const table = sidewaysTable({ ...grid, lines: grid.lines.slice(start) }, reading.path, meaningOf);
   const drafts = draftsOf(table, { ...reading, columns: { ...FIELDS, ...reading.columns }, note() {} });
   return {
     format: "MLPerf Endpoints",

@@ -8,7 +8,7 @@ import { understanding } from "../columns.js";
 import { type Draft, type Parsed, type Reading, withoutAbsent } from "../draft.js";
 import { isResult } from "../headers.js";
 import { draftsOf } from "../rows.js";
-import type { Table } from "../tables.js";
+import type { Table } from "../table.js";
 import { type Request, timedRequest, timingsOf } from "./distribution.js";
 
 /** Nobody repeats one run this often, so so many rows of one setup are requests. */
@@ -37,7 +37,7 @@ export function readRequests(table: Table, reading: Reading): Parsed | undefined
   const hasCounts = meanings.some(
     (meaning) => isResult(meaning) && meaning.kind === "key" && /requests$|throughput$/.test(meaning.key),
   );
-  if (!hasIds && hasCounts) return undefined;
+  if (table.rows.length === 0 || (!hasIds && hasCounts)) return undefined;
 
   const headers = table.headers.map(
     (header) => Object.entries(COLUMNS).find(([name]) => name === header)?.[1] ?? header,

@@ -1,0 +1,39 @@
+/** A table of scenarios, cells and loads that needs no results. One column is enough. */
+import { InputError } from "../core/errors.js";
+import { roleOf } from "../core/point.js";
+import { isExact } from "./columns.js";
+import type { Parsed, Reading } from "./draft.js";
+import { chooseSeparator, parseGrid } from "./grid.js";
+import { isKnown, meaningOf } from "./headers.js";
+import { looksLikeJson, parseJsonValues } from "./json.js";
+import { entriesOf, tableOfEntries } from "./json-tables.js";
+import { draftsOf } from "./rows.js";
+import type { Table } from "./table.js";
+import { splitLines } from "./text.js";
+import { gridOf, tablesOf } from "./text-tables.js";
+
+export function parseQueries(text: string, reading: Reading): Parsed {
+  const tables = tablesIn(text, reading);
+  const drafts = tables.flatMap((table) => draftsOf(table, reading));
+  if (
+    drafts.some(({ values, label }) => label || Object.keys(values).some((key) => roleOf(key) !== "note"))
+  ) {
+    return { format: "queries", drafts, isExact: tables.every(isExact) };
+  }
+  throw new InputError(
+    `${reading.path} has no rows to predict; give a header such as tp,concurrency and a row for each point`,
+  );
+}
+
+function tablesIn(text: string, reading: Reading): Table[] {
+  const { path } = reading;
+  if (looksLikeJson(text)) return [tableOfEntries(entriesOf(parseJsonValues(text, path), path))];
+  const grid = gridOf(text, path, meaningOf);
+  if (grid) return tablesOf(grid, reading, meaningOf);
+  // With one known header, the table must start on the first line.
+  const isHeader = (cells: readonly string[] = []) => cells.some((cell) => isKnown(meaningOf(cell)));
+  const separator = chooseSeparator(splitLines(text), ([first]) => Number(isHeader(first))) ?? ",";
+  const [header, ...lines] = parseGrid(text, separator, path).lines;
+  const rows = lines.map(({ cells, number }) => ({ cells, place: `${path}:${number}` }));
+  return header && isHeader(header.cells) ? [{ headers: header.cells, rows, separator, preamble: [] }] : [];
+}
