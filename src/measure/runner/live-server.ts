@@ -12,7 +12,7 @@ import { statedDevices } from "./gpus.js";
 import { healthOf } from "./health.js";
 import { ServerLog } from "./log.js";
 import type { Job, Mailbox, Progress, Site } from "./mailbox.js";
-import { holdAll, LOOPBACK, listenersOn, reservePort } from "./port.js";
+import { holdsPort, LOOPBACK, reservePort } from "./port.js";
 import { identify } from "./processes.js";
 import { measureOn } from "./trial.js";
 import { waitFor } from "./wait.js";
@@ -126,11 +126,11 @@ export class LiveServer {
     const look = async () => {
       if (engine.died.aborted) return "dead";
       this.report("starting");
-      const listeners = listenersOn(site.port);
-      // With a stop command the listener may be in a container, where it cannot be recognised.
-      if (!this.job.engine.stop && !holdAll(engine.processes(), listeners)) return "stranger";
       const patienceMs = Math.min(timeoutMs, HEALTH_TIMEOUT_MS);
-      return (await healthOf(url, patienceMs, AbortSignal.any([signal, engine.died]))) === "up" && "ready";
+      if ((await healthOf(url, patienceMs, AbortSignal.any([signal, engine.died]))) !== "up")
+        return undefined;
+      // With a stop command the listener may be in a container, where it cannot be recognised.
+      return this.job.engine.stop || holdsPort(engine.processes(), site.port) ? "ready" : "stranger";
     };
     const state = await waitFor(look, { everyMs: STARTUP_POLL_MS, timeoutMs, signal });
     if (engine.died.aborted) return diagnoseExit(await engine.exit, "before it was ready", this.log.recent());

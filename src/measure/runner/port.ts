@@ -2,6 +2,7 @@
 import { randomInt } from "node:crypto";
 import { readdirSync, readlinkSync } from "node:fs";
 import { createServer, type Server } from "node:net";
+import { codeOf } from "../../core/errors.js";
 import { type ProcessId, readProc } from "./processes.js";
 
 export const LOOPBACK = "127.0.0.1";
@@ -34,7 +35,7 @@ const LISTENING = "0A";
 const REACHED_FROM_LOOPBACK = /^(?:0+|(?:0+FFFF0000)?0100007F)$/;
 
 /** The sockets that would answer on this port of loopback. Empty where there is no /proc. */
-export function listenersOn(port: number): string[] {
+function listenersOn(port: number): string[] {
   return `${readProc("net/tcp")}${readProc("net/tcp6")}`.split("\n").flatMap((line) => {
     const fields = line.trim().split(/\s+/);
     const [address = "", portHex = ""] = (fields[1] ?? "").split(":");
@@ -43,14 +44,14 @@ export function listenersOn(port: number): string[] {
   });
 }
 
-/** Whether `processes` hold all of `sockets`. Also true when one of them, such as sudo, hides what it holds. */
-export function holdAll(processes: readonly ProcessId[], sockets: readonly string[]): boolean {
-  const missing = new Set(sockets);
+/** Whether only `processes` answer on the port. Also true when one of them, such as sudo, hides what it holds. */
+export function holdsPort(processes: readonly ProcessId[], port: number): boolean {
+  const missing = new Set(listenersOn(port));
   for (const { pid } of processes) {
     try {
       for (const descriptor of readdirSync(`/proc/${pid}/fd`)) missing.delete(targetOf(pid, descriptor));
-    } catch {
-      return true;
+    } catch (error) {
+      if (codeOf(error) === "EACCES") return true;
     }
   }
   return missing.size === 0;

@@ -2,6 +2,7 @@
 import { appendFileSync, mkdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { InputError } from "../../core/errors.js";
+import { clamp } from "../../core/stats.js";
 import { redact } from "../load/secrets.js";
 import type { Failure, Outcome } from "../measurer.js";
 import { failure } from "../runner/diagnose.js";
@@ -10,9 +11,9 @@ import { waitFor } from "../runner/wait.js";
 import { hasEnded, type QueuedJob, type Scheduler, type Sighting } from "./scheduler.js";
 import { outputPathOf } from "./script.js";
 
-/** Results come by file, so the controller, which a whole cluster shares, is asked only now and then. */
-const QUEUE_POLL_MS = 10_000;
+/** Results come by file, so the controller, which a whole cluster shares, is asked ever more rarely during a wait. */
 const EAGER_POLL_MS = 500;
+const QUEUE_POLL_MS = 15_000;
 const FILE_POLL_MS = 100;
 /** For a result that was written just before its job ended to show on this host. */
 const FILE_LAG_MS = 2000;
@@ -20,6 +21,8 @@ const SILENCE_LIMIT_MS = 30 * 60_000;
 /** Slurm kills a cancelled job after 30 s by default. */
 const EXIT_PATIENCE_MS = 60_000;
 
+/** A new job has a vague reason until Slurm's scheduler has looked at it, which by default is within 3 s. */
+const REASON_LAG_MS = 5000;
 /** Reasons for which a job would be pending for ever. */
 const TIME_OVER_LIMIT = /PartitionTimeLimit|MaxWallDurationPerJob/;
 const NEVER_ALLOWED = /InvalidAccount|InvalidQOS|AccountNotAllowed|QOSNotAllowed|DependencyNeverSatisfied/;
@@ -60,12 +63,14 @@ export class SlurmJob {
   /** Waits for the answer to the latest request, through the queue if need be. */
   async outcome(signal: AbortSignal): Promise<Outcome> {
     this.delivered = false;
-    let heardAt = performance.now();
+    const startedAt = performance.now();
+    let heardAt = startedAt;
     const look = async (): Promise<Outcome | undefined> => {
       const result = this.mailbox.result();
       if (result?.kind === "measured") return result;
       // A failure may be Slurm's doing, so it is believed only if the job is still running afterwards.
-      const maxAgeMs = result ? 0 : this.hasStopped() ? EAGER_POLL_MS : QUEUE_POLL_MS;
+      const calmMs = clamp((performance.now() - startedAt) / 2, EAGER_POLL_MS, QUEUE_POLL_MS);
+      const maxAgeMs = result ? 0 : this.hasStopped() ? EAGER_POLL_MS : calmMs;
       const sighting = await this.sight(maxAgeMs, signal);
       if (sighting === "silent") {
         if (performance.now() - heardAt > SILENCE_LIMIT_MS)
@@ -74,7 +79,8 @@ export class SlurmJob {
         return undefined;
       }
       heardAt = performance.now();
-      if (sighting !== "gone" && isGoing(sighting)) return result ?? this.whilePending(sighting);
+      if (sighting !== "gone" && isGoing(sighting))
+        return result ?? this.whilePending(sighting, heardAt - startedAt);
       return this.afterEnd(sighting, signal);
     };
     const outcome = (await waitFor(look, { everyMs: FILE_POLL_MS, signal })) as Outcome;
@@ -117,8 +123,8 @@ export class SlurmJob {
     return this.mailbox.progress()?.stage === "stopped";
   }
 
-  private whilePending({ id, state, reason }: QueuedJob): Failure | undefined {
-    if (state !== "PENDING" || reason === "None") return undefined;
+  private whilePending({ id, state, reason }: QueuedJob, waitedMs: number): Failure | undefined {
+    if (state !== "PENDING" || reason === "None" || waitedMs < REASON_LAG_MS) return undefined;
     const never = `Slurm job ${id} can never start (${reason})`;
     if (TIME_OVER_LIMIT.test(reason)) throw new InputError(`${never}; lower launcher.time`);
     if (NEVER_ALLOWED.test(reason))
@@ -190,6 +196,6 @@ function isGoing(sighting: Sighting): boolean {
 export function tooLarge(reason: string): Failure {
   return failure(
     "bad-flags",
-    `No node can give this cell what it asks for (${reason}). Lower tp, pp or dp, or change launcher.partition or launcher.sbatch_args.`,
+    `No node can give this cell what it asks for (${reason}). Lower tp, pp or dp, or change partition, time or sbatch_args under launcher.`,
   );
 }

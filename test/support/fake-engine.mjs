@@ -1,0 +1,84 @@
+/**
+ * The test server as an engine to launch, with the ways in which real ones start and stop badly.
+ * It appends a line about each launch to the file that FAKE_ENGINE_RECORD names.
+ */
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { appendFileSync, existsSync, writeFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import { parseArgs } from "node:util";
+import { startTestServer } from "./test-server.mjs";
+
+const texts = ["host", "port", "served-model-name", "api-key", "max-model-len", "tpot-ms", "startup-ms"];
+const faults = ["fail-start", "crash-after", "deaf-after", "last-words", "fail-once", "hold-while"];
+const { values: flags, positionals } = parseArgs({
+  strict: false,
+  options: Object.fromEntries([...texts, ...faults].map((name) => [name, { type: "string" }])),
+});
+const { env } = process;
+
+/** As vLLM's do, these overwrite their environment. The second also leaves the process group. */
+function startWorkers() {
+  const script = "trap '' TERM; echo; exec sleep 600";
+  const start = async (detached) => {
+    const worker = spawn("/bin/sh", ["-c", script], {
+      detached,
+      env: {},
+      stdio: ["ignore", "pipe", "inherit"],
+    });
+    await once(worker.stdout, "data");
+    return worker.pid;
+  };
+  return Promise.all([false, true].map(start));
+}
+
+function exitWith(line) {
+  console.error(line.replaceAll("\\n", "\n"));
+  process.exit(1);
+}
+
+if (flags["ignore-sigterm"]) process.on("SIGTERM", () => {});
+const workers = flags.workers ? await startWorkers() : [];
+const launch = {
+  pid: process.pid,
+  runner: process.ppid,
+  workers,
+  argv: process.argv.slice(2),
+  host: flags.host,
+  port: Number(flags.port),
+  devices: env.CUDA_VISIBLE_DEVICES,
+  sidePort: env.VLLM_NIXL_SIDE_CHANNEL_PORT,
+  note: env.NOTE,
+  cwd: process.cwd(),
+};
+appendFileSync(env.FAKE_ENGINE_RECORD, `${JSON.stringify(launch)}\n`);
+
+// Real engines print their arguments as they start.
+console.log(`\u001b[1;36m(APIServer pid=${process.pid})\u001b[0m args: ${flags["api-key"]} ${launch.note}`);
+await sleep(Number(flags["startup-ms"] ?? 0));
+while (flags["hold-while"] && existsSync(flags["hold-while"])) await sleep(20);
+if (flags["fail-start"]) exitWith(flags["fail-start"]);
+if (flags["fail-once"] && !existsSync(`${env.FAKE_ENGINE_RECORD}.failed`)) {
+  writeFileSync(`${env.FAKE_ENGINE_RECORD}.failed`, "");
+  exitWith(flags["fail-once"]);
+}
+console.log("INFO GPU KV cache size: 123,456 tokens");
+
+const server = await startTestServer({
+  host: flags.host,
+  port: launch.port,
+  model: flags["served-model-name"] ?? positionals[0],
+  apiKey: flags["api-key"] ?? env.VLLM_API_KEY ?? "",
+  maxModelLen: Number(flags["max-model-len"] ?? 4096),
+  ttftMs: 5,
+  tpotMs: Number(flags["tpot-ms"] ?? 1),
+  onRequest({ number }) {
+    if (number === Number(flags["crash-after"])) exitWith(flags["last-words"] ?? "Segmentation fault");
+    if (number === Number(flags["deaf-after"])) {
+      setInterval(() => {}, 1000);
+      server.close();
+    }
+  },
+}).catch((error) =>
+  exitWith(`OSError: ${error.code === "EADDRINUSE" ? "Address already in use" : error.message}`),
+);
