@@ -78,6 +78,7 @@ const PROCESS_DEFAULTS = {
   stubbornChild: "",
 };
 
+const TOKEN = " café";
 /** Tokens that the chat template adds to a prompt. */
 const CHAT_TEMPLATE = ["<user>", "<end>", "<assistant>"];
 
@@ -114,8 +115,8 @@ export async function startTestServer({ onRequest, ...given } = {}) {
     const fault = isHit ? String(options.fault) : "";
     if (fault === "429" || fault === "500") return refuse(response, Number(fault), `Fault ${fault}`);
     if (fault === "reset") return response.socket.resetAndDestroy();
-    response.writeHead(200, { "content-type": "text/event-stream" });
-    if (fault === "hang") return response.flushHeaders();
+    response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
+    if (fault === "hang") return;
 
     const outputTokens = Math.min(maxTokens, options.maxOutputTokens);
     const onToken = streamTo(response, { body, fault, promptTokens: tokens.length, outputTokens }, options);
@@ -172,31 +173,41 @@ function refuse(response, code, message) {
 
 /** Opens the stream, and gives the function that is told of each token. */
 function streamTo(response, { body, fault, promptTokens, outputTokens }, options) {
-  let unsent = Buffer.alloc(0);
-  const send = (event) => {
-    const text = `data: ${typeof event === "string" ? event : JSON.stringify(event)}\n\n`;
-    if (!options.splitEvents) return response.write(text);
-    const bytes = Buffer.from(text);
-    const cut = text.includes("é") ? bytes.indexOf("é") + 1 : bytes.length >> 1;
-    response.write(Buffer.concat([unsent, bytes.subarray(0, cut)]));
-    unsent = bytes.subarray(cut);
-    setImmediate(() => {
-      if (!response.writableEnded) response.write(unsent);
-      unsent = Buffer.alloc(0);
-    });
+  // Frames go straight to the socket, as `response.write` is too slow for the benchmark.
+  const { socket } = response;
+  const write = (text) =>
+    text.length > 0 && socket.write(`${text.length.toString(16)}\r\n${text}\r\n`, "latin1");
+  const bytesOf = (data) => Buffer.from(`data: ${data}\n\n`).toString("latin1");
+  let unsent = "";
+  const flush = () => {
+    write(unsent);
+    unsent = "";
   };
+  const sendBytes = (bytes) => {
+    if (!options.splitEvents) return write(bytes);
+    const cut = bytes.indexOf("\xc3") + 1 || bytes.length >> 1;
+    write(unsent + bytes.slice(0, cut));
+    unsent = bytes.slice(cut);
+    setImmediate(flush);
+  };
+  const send = (event) => sendBytes(bytesOf(JSON.stringify(event)));
   const end = () => {
-    send("[DONE]");
-    response.end(unsent);
+    sendBytes(bytesOf("[DONE]"));
+    flush();
+    response.end();
   };
   const object = body.messages ? "chat.completion.chunk" : "text_completion";
   const head = { id: "cmpl-0123456789abcdef", object, created: 1700000000, model: options.model };
-  const sendChoice = (content, finish = null) =>
-    send({ ...head, choices: [{ index: 0, ...content, logprobs: null, finish_reason: finish }] });
+  const chunkOf = (content, finish = null) =>
+    bytesOf(
+      JSON.stringify({ ...head, choices: [{ index: 0, ...content, logprobs: null, finish_reason: finish }] }),
+    );
+  const textChunk = (text, finish) =>
+    chunkOf(body.messages ? { delta: { [options.deltaField]: text } } : { text }, finish);
+  const usualChunk = textChunk(TOKEN);
 
-  if (body.messages) sendChoice({ delta: { role: "assistant", content: "" } });
-  else if (options.preamble) sendChoice({ text: "" });
-  else response.flushHeaders();
+  if (body.messages) sendBytes(chunkOf({ delta: { role: "assistant", content: "" } }));
+  else if (options.preamble) sendBytes(textChunk(""));
 
   let text = "";
   return (count) => {
@@ -209,13 +220,10 @@ function streamTo(response, { body, fault, promptTokens, outputTokens }, options
         return end();
       }
     }
-    if (count > options.emptyTokens) text += " café";
+    if (count > options.emptyTokens) text += TOKEN;
     const isLast = count === outputTokens;
     if (!isLast && (count - 1) % options.tokensPerChunk !== 0) return;
-    sendChoice(
-      body.messages ? { delta: { [options.deltaField]: text } } : { text },
-      isLast ? "length" : null,
-    );
+    sendBytes(text === TOKEN && !isLast ? usualChunk : textChunk(text, isLast ? "length" : null));
     text = "";
     if (!isLast) return;
     const usage = {

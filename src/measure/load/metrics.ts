@@ -27,7 +27,7 @@ const NAMES = {
   connectorHits: ["vllm:external_prefix_cache_hits_total"],
 };
 
-/** Over the measured part of a trial. A figure that the server does not give is absent. */
+/** Over a whole run, and for all of the server's traffic. A figure that the server does not give is absent. */
 export interface ServerFigures {
   readonly preemptions?: number;
   /** The highest share seen on any rank. */

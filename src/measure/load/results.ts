@@ -165,7 +165,7 @@ export function warningsOf(run: Run, target: Target): string[] {
   if ((server.cacheHitRate ?? 0) > sharedShare + EXPECTED_HIT_RATE) {
     warnings.push(
       `The prefix cache served ${formatPercent(server.cacheHitRate ?? 0)} of prompt tokens, more than these prompts ` +
-        "share. A long chat template or other traffic would explain it; the latencies may be too good.",
+        "share. Unless preemptions or other traffic explain it, the latencies are too good.",
     );
   }
   if (server.connectorHits === 0 && (setup.kv_connector ?? "none") !== "none") {

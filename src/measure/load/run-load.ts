@@ -122,7 +122,11 @@ async function send(
   rule: StopRule | undefined,
   signal: AbortSignal,
 ) {
-  const traffic = new Traffic(target, { clients, overlongAllowed: OVERLONG_SHARE * plan.round }, signal);
+  const traffic = new Traffic(
+    target,
+    { clients, overlongAllowed: OVERLONG_SHARE * plan.round, silenceMs: rule?.silenceMs },
+    signal,
+  );
   traffic.start(plannedRequests(plan, target.salt), rule ? undefined : plan.round);
   try {
     const { measured, reason } = rule ? await follow(traffic, rule) : await drain(traffic, plan.round);

@@ -2,11 +2,10 @@
  * How long a trial runs. It warms up, measures until there is a reason to stop, and then waits for every request
  * sent so far, under the same load: the slow ones are the last to finish, and an emptying server is a fast one.
  */
-import { decide, requestsToProve } from "../../core/confidence.js";
+import { decide, requestsToProve, waitKeepsGrowing } from "../../core/confidence.js";
 import { durationMs } from "../../core/duration.js";
 import type { Load } from "../../core/point.js";
 import type { Slo } from "../../core/slo.js";
-import { median } from "../../core/stats.js";
 import type { TrialConfig } from "../../core/study.js";
 import type { Workload } from "../../core/workload.js";
 import { type Sent, type Traffic, timingsOf } from "./traffic.js";
@@ -23,6 +22,8 @@ const REPEAT_LENGTH = 3;
 const TURNOVERS = 3;
 /** Arrival noise is √n requests. A queue of this many times that is no longer noise. */
 const QUEUE_SIGMAS = 4;
+/** Spares a hung server the whole request timeout. Twice the prefill of 131,072 tokens in prefill-interference.json. */
+const DEFAULT_SILENCE_MS = 120_000;
 const SHORTEST_LOOK_MS = 20;
 /** The share of this process's time that looking may take. */
 const LOOK_SHARE = 0.02;
@@ -40,6 +41,7 @@ export interface StopRule {
   /** Requests in one round of the plan. */
   readonly round: number;
   readonly fewestToPass: number;
+  readonly silenceMs?: number;
 }
 
 export function stopRuleFor(
@@ -60,7 +62,8 @@ export function stopRuleFor(
   const warmup = trial.warmup_requests ?? DEFAULT_WARMUP_REQUESTS;
   // The worst burst of a trace may come last.
   const fewestToPass = Math.max(workload.trace ? round : 0, repeat > 0 ? REPEAT_LENGTH * needed : 0);
-  return { slo, load, workload, warmup, minRequests, maxRequests, timeMs, round, fewestToPass };
+  const silenceMs = trial.request_timeout ? undefined : DEFAULT_SILENCE_MS;
+  return { slo, load, workload, warmup, minRequests, maxRequests, timeMs, round, fewestToPass, silenceMs };
 }
 
 /** Follows traffic that has just been started. Gives the measured requests, all finished. */
@@ -120,14 +123,9 @@ function decides(records: readonly Sent[], traffic: Traffic, rule: StopRule): bo
 /** A trace is left to the SLO, since its bursts may build a long queue that later drains. */
 function queueOnlyGrows(sent: readonly Sent[], { load, workload, minRequests }: StopRule): boolean {
   if (load.kind !== "rate" || workload.trace || sent.length < minRequests) return false;
-  const isWaiting = ({ reply, firstTextMs }: Sent) => !reply && firstTextMs === undefined;
+  const isWaiting = ({ reply, firstChunkMs }: Sent) => !reply && firstChunkMs === undefined;
   const noise = Math.sqrt(sent.length / Math.min(1, workload.burstiness ?? 1));
   if (sent.filter(isWaiting).length <= QUEUE_SIGMAS * noise) return false;
   // A long prefill also keeps many requests waiting, but each no longer than the one before.
-  const waitsMs = Array.from(timingsOf(sent.filter((record) => !isWaiting(record))).ttftMs);
-  const quarter = waitsMs.length / 4;
-  const [a = 0, b = 0, c = 0, d = 0] = [0, 1, 2, 3].map((i) =>
-    median(waitsMs.slice(i * quarter, (i + 1) * quarter)),
-  );
-  return quarter >= 4 && a < b && b < c && c < d && d > 2 * a;
+  return waitKeepsGrowing(timingsOf(sent.filter((record) => !isWaiting(record))));
 }

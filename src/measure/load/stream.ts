@@ -6,6 +6,8 @@ import { formatNumber } from "../../core/format.js";
 import { type Client, jsonOf, readBody } from "./client.js";
 
 const MOST_EVENT_CHARS = 2 ** 22;
+/** How long a server gets to close a stream that it has marked as done. */
+const LINGER_MS = 1000;
 
 export interface StreamError {
   /** Not yet cleared of secrets. */
@@ -33,7 +35,7 @@ export interface Stream {
   cancel(): void;
 }
 
-/** Told of each chunk from the first with text on. Only that one has no gap before it. */
+/** Told of each chunk, but for an empty first one. Only the first that it is told of has no gap before it. */
 export type ChunkListener = (atMs: number, gapMs: number | undefined) => void;
 
 /** Read without zod, which would cost more than all the rest at tens of thousands of chunks a second. */
@@ -55,19 +57,23 @@ export function openStream(
 ): Stream {
   const tally = new Tally(onChunk);
   const request = client.send(call.path, call.body);
-  let finish: (error?: StreamError) => void = () => {};
-  const reply = new Promise<Reply>((resolve) => {
-    const timer = setTimeout(
-      () =>
-        finish({ message: `not finished after ${formatNumber(call.timeoutMs / 1000)} s`, code: "TIMEOUT" }),
-      call.timeoutMs,
-    );
-    finish = (error) => {
-      clearTimeout(timer);
-      resolve(tally.reply(error));
-      if (error) request.destroy();
-    };
+  const timeout = () => ({
+    message: `not finished after ${formatNumber(call.timeoutMs / 1000)} s`,
+    code: "TIMEOUT",
   });
+  const timer = setTimeout(() => finish(timeout()), call.timeoutMs);
+  let settle: ((reply: Reply) => void) | undefined;
+  const reply = new Promise<Reply>((resolve) => {
+    settle = resolve;
+  });
+  function finish(error?: StreamError): void {
+    if (!settle) return;
+    settle(tally.reply(error));
+    settle = undefined;
+    clearTimeout(timer);
+    if (error) request.destroy();
+    else setTimeout(() => request.destroy(), LINGER_MS).unref();
+  }
   const lose = (error: Error) =>
     finish({ message: error.message || String(codeOf(error)), code: codeOf(error) });
 
@@ -81,6 +87,7 @@ export function openStream(
     const parser = createParser({
       maxBufferSize: MOST_EVENT_CHARS,
       onEvent: ({ data }) => {
+        if (data === "[DONE]") return finish(tally.shortfall(true));
         const message = tally.add(data, receivedMs);
         if (message !== undefined) finish({ message });
       },
@@ -92,10 +99,10 @@ export function openStream(
     });
     response.setEncoding("utf8").on("data", (text: string) => {
       receivedMs = performance.now();
-      if (!request.destroyed) parser.feed(text);
+      if (settle) parser.feed(text);
     });
     response.on("error", () => finish({ message: "the stream was cut short" }));
-    response.on("end", () => finish(tally.shortfall()));
+    response.on("end", () => finish(tally.shortfall(false)));
   });
   return { reply, cancel: () => finish({ message: "cancelled", code: "CANCELLED" }) };
 }
@@ -105,8 +112,10 @@ class Tally {
   private chunks = 0;
   private firstChunkMs = Number.NaN;
   private firstTextMs: number | undefined;
+  /** The first chunk that has text or follows another. */
+  private flowingMs: number | undefined;
   private lastMs = Number.NaN;
-  private isComplete = false;
+  private isFinished = false;
   private usage: Chunk["usage"];
 
   constructor(private readonly onChunk: ChunkListener | undefined) {}
@@ -114,10 +123,6 @@ class Tally {
   /** Gives the server's complaint, if the event is one. */
   add(data: string, atMs: number): string | undefined {
     if (data === "") return undefined;
-    if (data === "[DONE]") {
-      this.isComplete = true;
-      return undefined;
-    }
     const chunk = jsonOf(data) as Chunk | null | undefined;
     if (!chunk) return "an event that is not JSON";
     if (chunk.error || chunk.object === "error") return reasonIn(data);
@@ -126,7 +131,7 @@ class Tally {
     if (!choice) return undefined;
     const { text, delta, finish_reason: finished } = choice;
     if (finished === "abort" || finished === "error") return `the server ended it with "${finished}"`;
-    if (finished) this.isComplete = true;
+    if (finished) this.isFinished = true;
 
     const calls = delta?.tool_calls;
     const hasText =
@@ -139,10 +144,10 @@ class Tally {
     const isFrame = !hasText && (finished || (delta?.role && this.chunks === 0));
     if (!isFrame) {
       if (this.chunks++ === 0) this.firstChunkMs = atMs;
-      if (this.firstTextMs !== undefined) this.onChunk?.(atMs, atMs - this.lastMs);
-      else if (hasText) {
-        this.firstTextMs = atMs;
-        this.onChunk?.(atMs, undefined);
+      if (hasText) this.firstTextMs ??= atMs;
+      if (hasText || this.chunks > 1) {
+        this.onChunk?.(atMs, this.flowingMs === undefined ? undefined : atMs - this.lastMs);
+        this.flowingMs ??= atMs;
       }
     }
     if (!isFrame || finished) this.lastMs = atMs;
@@ -150,21 +155,26 @@ class Tally {
   }
 
   /** What is wrong with a stream that has ended. */
-  shortfall(): StreamError | undefined {
-    if (this.isComplete)
+  shortfall(hasEndMark: boolean): StreamError | undefined {
+    if (hasEndMark || this.isFinished)
       return this.reply().outputTokens > 0 ? undefined : { message: "a stream without tokens" };
     return { message: this.chunks > 0 ? "the stream was cut short" : "the reply was not a stream of tokens" };
+  }
+
+  /** Leading chunks without text are taken for tokens only as far as the server's own count bears that out. */
+  private firstTokenMs(tokens: number): number {
+    if (this.chunks > tokens) return this.firstTextMs ?? this.flowingMs ?? this.lastMs;
+    // The last token may be in the closing chunk.
+    return this.chunks > 0 && this.chunks >= tokens - 1 ? this.firstChunkMs : (this.flowingMs ?? this.lastMs);
   }
 
   reply(error?: StreamError): Reply {
     const count = (value: unknown) => (typeof value === "number" ? value : undefined);
     const stated = count(this.usage?.completion_tokens);
-    // Leading chunks without text are taken for tokens only if the server's own count bears that out.
-    const firstTokenMs = stated === this.chunks ? this.firstChunkMs : (this.firstTextMs ?? this.lastMs);
     const promptTokens = count(this.usage?.prompt_tokens);
     return {
       sentMs: this.sentMs,
-      firstTokenMs,
+      firstTokenMs: this.firstTokenMs(stated ?? 0),
       lastTokenMs: this.lastMs,
       outputTokens: stated ?? this.chunks,
       promptTokens,

@@ -1,5 +1,6 @@
 /** Sends requests on time, and keeps a record of each. What ends the run is the caller's concern. */
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
+import { formatNumber } from "../../core/format.js";
 import type { Timings } from "../../core/measurement.js";
 import { GapSample } from "./gaps.js";
 import { LagMeter } from "./lag-meter.js";
@@ -9,6 +10,9 @@ import { isTooLong, type Target, TrialFailure } from "./target.js";
 
 /** Codes that mean this machine has run out of files, ports or buffers. */
 const OWN_LIMITS = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS"]);
+
+/** Requests that are due go out together, but replies are read at least this often. */
+const LONGEST_BURST_MS = 5;
 
 /** Times are those of `performance.now()`. */
 export interface Sent {
@@ -20,7 +24,7 @@ export interface Sent {
   readonly sendLagMs: number;
   /** How long its first token may have lain unread. */
   readLagMs: number;
-  firstTextMs?: number;
+  firstChunkMs?: number;
   reply?: Reply;
   endMs?: number;
 }
@@ -30,6 +34,8 @@ export interface TrafficOptions {
   readonly clients: number;
   /** So many requests may be refused as too long before the run is given up. */
   readonly overlongAllowed: number;
+  /** A server that holds several requests for this long, with no sign of life on any, has hung. */
+  readonly silenceMs?: number;
 }
 
 export class Traffic {
@@ -44,6 +50,7 @@ export class Traffic {
   private readonly sending = new AbortController();
   private readonly failure = new AbortController();
   private overlong = 0;
+  private aliveMs = performance.now();
   private onEnd = () => {};
 
   constructor(
@@ -74,6 +81,15 @@ export class Traffic {
     await sleep(ms);
     this.signal.throwIfAborted();
     this.failure.signal.throwIfAborted();
+    if (this.inFlight < 2) this.aliveMs = performance.now();
+    const silentMs = performance.now() - this.aliveMs;
+    if (silentMs > (this.options.silenceMs ?? silentMs)) {
+      throw new TrialFailure(
+        "timeout",
+        `${this.target.client.address} sent nothing for ${formatNumber(silentMs / 1000)} s on any of ` +
+          `${this.inFlight} requests; see its log, or set trial.request_timeout if a prefill takes that long`,
+      );
+    }
   }
 
   /** Cancels what is in flight. */
@@ -86,18 +102,23 @@ export class Traffic {
   private async sendAll(requests: Iterator<PlannedRequest, never>, count: number): Promise<void> {
     const { signal } = this.sending;
     let originMs: number | undefined;
+    let wokeMs = performance.now();
     while (this.sent.length < count) {
       const request = requests.next().value;
       const body = this.target.body(request);
       originMs ??= performance.now();
       const dueMs = request.arrivalMs === undefined ? undefined : originMs + request.arrivalMs;
-      // Timers are good to a millisecond. Even a late request lets the replies be read first.
+      // Timers are good to a millisecond.
       const waitMs = Math.round((dueMs ?? 0) - performance.now());
-      await (waitMs > 0 ? sleep(waitMs, undefined, { signal }) : nextTurn());
+      if (waitMs > 0 || performance.now() - wokeMs > LONGEST_BURST_MS) {
+        await (waitMs > 0 ? sleep(waitMs, undefined, { signal }) : nextTurn());
+        wokeMs = performance.now();
+      }
       while (this.streams.size >= this.options.clients) {
         await new Promise<void>((resolve) => {
           this.onEnd = resolve;
         });
+        wokeMs = performance.now();
       }
       signal.throwIfAborted();
       this.send(request, body, dueMs);
@@ -112,8 +133,9 @@ export class Traffic {
     const record: Sent = { inputLen, outputLen, startMs, sendLagMs: nowMs - readyMs, readLagMs: 0 };
     this.sent.push(record);
     const stream = this.target.send(body, (atMs, gapMs) => {
+      this.aliveMs = atMs;
       if (gapMs === undefined) {
-        record.firstTextMs = atMs;
+        record.firstChunkMs = atMs;
         record.readLagMs = Math.min(this.meter.behindMs(), atMs - nowMs);
       } else if (index >= this.firstMeasured) this.gaps.add(gapMs);
     });
@@ -121,6 +143,7 @@ export class Traffic {
     stream.reply.then((reply) => {
       record.reply = reply;
       record.endMs = performance.now();
+      this.aliveMs = record.endMs;
       this.streams.delete(stream);
       this.freedMs.push(record.endMs);
       const failure = this.failureIn(record);
@@ -157,8 +180,8 @@ export class Traffic {
 export function timingsOf(records: readonly Sent[], itlMs?: number[]): Timings {
   const nowMs = performance.now();
   const [ttftMs, tpotMs, e2eMs]: [number[], number[], number[]] = [[], [], []];
-  for (const { reply, startMs, firstTextMs, outputLen } of records) {
-    const firstMs = reply?.error ? Number.NaN : (reply?.firstTokenMs ?? firstTextMs ?? nowMs);
+  for (const { reply, startMs, firstChunkMs, outputLen } of records) {
+    const firstMs = reply?.error ? Number.NaN : (reply?.firstTokenMs ?? firstChunkMs ?? nowMs);
     const lastMs = reply?.error ? Number.NaN : (reply?.lastTokenMs ?? nowMs);
     const tokens = reply?.outputTokens ?? outputLen;
     ttftMs.push(firstMs - startMs);
