@@ -46,7 +46,7 @@ export function weightBytesPerGpu(setup: Setup, model: ModelSpec): number {
 }
 
 /** For one token in one layer on one GPU. TP beyond the KV heads duplicates them; a latent is never split. */
-export function kvBytesPerLayer(setup: Setup, model: ModelSpec, tp: number): number {
+function kvBytesPerLayer(setup: Setup, model: ModelSpec, tp: number): number {
   const { latent, kvHeads, headDim } = model;
   const values = latent ? latent.kvRank + latent.ropeDim : 2 * Math.max(1, kvHeads / tp) * headDim;
   return values * kvValueBytes(setup);

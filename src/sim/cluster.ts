@@ -27,10 +27,10 @@ export interface Served {
 }
 
 /** Serves the whole schedule. At most `clients` requests are out at once; a request's clock starts when it is sent. */
-export function serve(cluster: Cluster, schedule: Schedule, clients: number): Served {
+export function serve(cluster: Cluster, schedule: Schedule, clients: number, keepGaps: boolean): Served {
   const { limits, cost, frontEndMs } = cluster;
   const { count, arrivalMs, inputLen, outputLen } = schedule;
-  const ledger = new Ledger(schedule);
+  const ledger = new Ledger(schedule, keepGaps);
   const pool = (size: number, role: Role) => {
     const engines: Engine[] = [];
     while (engines.length < size) engines.push(new Engine(limits, cost, role, schedule, ledger));

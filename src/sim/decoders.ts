@@ -6,9 +6,13 @@ import { MinHeap } from "./min-heap.js";
 
 export class Decoders {
   count = 0;
+  /** Steps completed. */
+  step = 0;
+  /** `step` modulo the block size, kept apart so that it stays a small integer. */
+  private phase = 0;
   private offsetSum = 0;
-  /** How many need a new block in the steps whose number has each remainder. */
-  private readonly phases: number[];
+  /** How many need a new block at each phase. */
+  private readonly needs: Int32Array;
   private readonly byLastStep = new MinHeap();
 
   /**
@@ -20,34 +24,39 @@ export class Decoders {
     private readonly offsets: Float64Array,
     private readonly lastSteps: Float64Array,
   ) {
-    this.phases = new Array<number>(blockSize).fill(0);
+    this.needs = new Int32Array(blockSize);
   }
 
-  add(request: number, step: number, computed: number, stepsToGo: number): void {
-    this.offsets[request] = computed - step;
-    this.lastSteps[request] = step + stepsToGo;
-    this.byLastStep.push(step + stepsToGo, request);
-    this.tally(request, 1);
+  add(request: number, computed: number, stepsToGo: number): void {
+    this.offsets[request] = computed - this.step;
+    this.lastSteps[request] = this.step + stepsToGo;
+    this.byLastStep.push(this.step + stepsToGo, request);
+    this.tally(computed, 1);
   }
 
   /** Gives the tokens that the request has computed. */
-  remove(request: number, step: number): number {
+  remove(request: number): number {
+    const computed = ((this.offsets[request] as number) + this.step) | 0;
     this.lastSteps[request] = 0;
-    this.tally(request, -1);
-    return (this.offsets[request] as number) + step;
+    this.tally(computed, -1);
+    return computed;
   }
 
-  private tally(request: number, sign: number): void {
-    const offset = this.offsets[request] as number;
-    const phase = this.blockSize * Math.ceil(offset / this.blockSize) - offset;
-    (this.phases[phase | 0] as number) += sign;
-    this.offsetSum += sign * offset;
+  private tally(computed: number, sign: number): void {
+    const { blockSize } = this;
+    (this.needs[(this.phase + blockSize - ((computed | 0) % blockSize)) % blockSize] as number) += sign;
+    this.offsetSum += sign * (computed - this.step);
     this.count += sign;
   }
 
-  /** The sum of their lengths, counting the token that `step` computes. */
-  cachedTokens(step: number): number {
-    return this.offsetSum + this.count * (step + 1);
+  /** The sum of their lengths, counting the token that the next step computes. */
+  get cachedTokens(): number {
+    return this.offsetSum + this.count * (this.step + 1);
+  }
+
+  /** New blocks that the next step needs. */
+  get blocksNeeded(): number {
+    return this.needs[this.phase] as number;
   }
 
   /** No request ends before this step number. */
@@ -55,38 +64,42 @@ export class Decoders {
     return this.byLastStep.leastKey;
   }
 
-  /** A request that has ended by `step`. Entries left by preempted requests are dropped on the way. */
-  popEnded(step: number): number | undefined {
-    while (this.byLastStep.leastKey <= step) {
-      const request = this.byLastStep.pop();
-      if (this.lastSteps[request] === step) return request;
+  /** The most steps after the next one, up to `wanted`, that `free` blocks allow. */
+  furtherSteps(wanted: number, free: number): number {
+    const { blockSize, count } = this;
+    if ((wanted + blockSize) * count <= free * blockSize) return wanted;
+    const cycles = Math.floor(free / count);
+    let left = free - cycles * count;
+    let extra = 0;
+    for (; extra < blockSize; extra++) {
+      left -= this.needs[(this.phase + 1 + extra) % blockSize] as number;
+      if (left < 0) break;
     }
-    return undefined;
+    return Math.min(cycles * blockSize + extra, wanted);
   }
 
-  /** New blocks needed by `steps` steps from `step` on. */
-  blocksNeeded(step: number, steps: number): number {
-    const { blockSize, phases } = this;
-    const cycles = Math.floor(steps / blockSize);
-    let blocks = cycles * this.count;
-    let phase = (step % blockSize) | 0;
-    for (let left = steps - cycles * blockSize; left > 0; left--) {
-      blocks += phases[phase] as number;
+  /** Completes some steps. Gives the new blocks that all but the first of them needed. */
+  advance(steps: number): number {
+    const { blockSize, needs } = this;
+    const further = (steps | 0) - 1;
+    let blocks = ((further / blockSize) | 0) * this.count;
+    let { phase } = this;
+    for (let left = further % blockSize; ; left--) {
       if (++phase === blockSize) phase = 0;
+      if (left === 0) break;
+      blocks += needs[phase] as number;
     }
+    this.phase = phase;
+    this.step += steps;
     return blocks;
   }
 
-  /** The most steps from `step` on, up to `wanted`, that `free` blocks allow. */
-  stepsWithin(step: number, wanted: number, free: number): number {
-    if (Math.ceil(wanted / this.blockSize) * this.count <= free) return wanted;
-    const cycles = Math.floor(free / this.count);
-    let steps = cycles * this.blockSize;
-    let left = free - cycles * this.count;
-    for (; steps < wanted; steps++) {
-      left -= this.phases[(step + steps) % this.blockSize] as number;
-      if (left < 0) break;
+  /** A request that has just ended. Entries left by preempted requests are dropped on the way. */
+  popEnded(): number | undefined {
+    while (this.byLastStep.leastKey <= this.step) {
+      const request = this.byLastStep.pop();
+      if (this.lastSteps[request] === this.step) return request;
     }
-    return Math.min(steps, wanted);
+    return undefined;
   }
 }

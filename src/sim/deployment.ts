@@ -1,7 +1,14 @@
 /** A cell on its hardware, with the engine's defaults filled in. */
 import type { GpuSpec } from "../catalog/gpus.js";
-import { kvCapacityTokens, type Layout, layoutOf } from "../catalog/memory.js";
+import {
+  kvBytesPerToken,
+  kvCapacityTokens,
+  type Layout,
+  layoutOf,
+  weightBytesOf,
+} from "../catalog/memory.js";
 import type { ModelSpec } from "../catalog/models.js";
+import { peakTflops, weightFormatOf } from "../catalog/precision.js";
 import { numberAt, type Setup } from "../core/point.js";
 
 export interface Deployment extends Layout {
@@ -10,6 +17,11 @@ export interface Deployment extends Layout {
   readonly gpu: GpuSpec;
   /** Prompt plus output of a typical request. */
   readonly length: number;
+  readonly weightBytes: ReturnType<typeof weightBytesOf>;
+  /** In the weights' format. */
+  readonly peakTflops: number;
+  /** Of one token on one GPU, summed over the pipeline's stages. */
+  readonly kvBytesPerToken: number;
   readonly maxSeqs: number;
   readonly tokenBudget: number;
   readonly blockSize: number;
@@ -44,12 +56,15 @@ export function deploymentOf(setup: Setup, model: ModelSpec, gpu: GpuSpec, lengt
     model,
     gpu,
     length,
+    weightBytes: weightBytesOf(setup, model),
+    peakTflops: peakTflops(gpu, weightFormatOf(setup, model)),
+    kvBytesPerToken: kvBytesPerToken(setup, model, length) * layout.pp,
     maxSeqs,
     tokenBudget,
     blockSize,
     kvTokens: blocks
       ? blocks * blockSize
-      : kvCapacityTokens(setup, model, gpu, { length, tokenBudget, maxSeqs }),
+      : Math.max(length, kvCapacityTokens(setup, model, gpu, { length, tokenBudget, maxSeqs })),
     eager: setup.enforce_eager ?? WITHOUT_CUDA_GRAPHS.test(String(setup.engine)),
     connector: disaggregated || (setup.kv_connector ?? "none") !== "none",
     prefillWorkers: disaggregated

@@ -41,8 +41,6 @@ export class Engine {
   /** The scheduler has yet to notice requests from here on; it next looks at step `noticeStep`. */
   private noticed = 0;
   private noticeStep = NEVER;
-  /** Steps completed. */
-  private step = 0;
 
   /** Requests that this step prefills. All but perhaps the last complete in it. */
   private readonly prefilling: number[] = [];
@@ -77,9 +75,10 @@ export class Engine {
     if (this.busyUntilMs === NEVER) this.startRun(nowMs);
     else if (this.noticeStep === NEVER) {
       const { admissionSteps } = this.limits;
-      const nextStep = this.step + this.stepsBegunBy(nowMs);
+      const { step } = this.decoders;
+      const nextStep = step + this.stepsBegunBy(nowMs);
       this.noticeStep = Math.max(nextStep, Math.floor(Math.ceil(nextStep / admissionSteps) * admissionSteps));
-      if (this.noticeStep < this.step + this.runSteps) this.planRun(this.noticeStep - this.step);
+      if (this.noticeStep < step + this.runSteps) this.planRun(this.noticeStep - step);
     }
   }
 
@@ -88,8 +87,7 @@ export class Engine {
     const { decoders, ledger, runSteps } = this;
     const nowMs = this.busyUntilMs;
     const runMs = nowMs - this.runStartMs;
-    if (runSteps > 1) this.cache.take(decoders.blocksNeeded(this.step + 1, runSteps - 1));
-    this.step += runSteps;
+    this.cache.take(decoders.advance(runSteps));
     ledger.recordGaps(decoders.count * runSteps, runMs / runSteps);
     if (this.blockedBy) ledger.recordWait(this.blockedBy, runMs * (this.noticed - this.admitted));
 
@@ -97,12 +95,8 @@ export class Engine {
     for (let i = 0; i < completed; i++) this.finishPrefill(this.prefilling[i] as number, nowMs);
     if (this.owed > 0) this.prefilling[0] = this.prefilling[completed] as number;
     this.prefillCount -= completed;
-    for (
-      let ended = decoders.popEnded(this.step);
-      ended !== undefined;
-      ended = decoders.popEnded(this.step)
-    ) {
-      this.leave(ended, decoders.remove(ended, this.step));
+    for (let ended = decoders.popEnded(); ended !== undefined; ended = decoders.popEnded()) {
+      this.leave(ended, decoders.remove(ended));
     }
     if (this.load > 0) this.startRun(nowMs);
     else this.busyUntilMs = NEVER;
@@ -117,7 +111,7 @@ export class Engine {
     }
     if (generated[request] === 0) firstTokenMs[request] = nowMs;
     const stepsToGo = (this.schedule.outputLen[request] as number) - (generated[request] as number) - 1;
-    if (stepsToGo > 0) this.decoders.add(request, this.step, length, stepsToGo);
+    if (stepsToGo > 0) this.decoders.add(request, length, stepsToGo);
     else this.leave(request, length);
   }
 
@@ -133,18 +127,19 @@ export class Engine {
   }
 
   private startRun(nowMs: number): void {
-    const { decoders, cache, step } = this;
+    const { decoders, cache } = this;
+    const { step } = decoders;
     if (step >= this.noticeStep || decoders.count + this.prefillCount === 0) {
       this.noticed = this.queue.length;
       this.noticeStep = NEVER;
     }
     const admittedBefore = this.admitted;
-    while (decoders.blocksNeeded(step, 1) > cache.free) this.preemptNewest();
+    while (decoders.blocksNeeded > cache.free) this.preemptNewest();
     const preempted = this.admitted < admittedBefore;
-    cache.take(decoders.blocksNeeded(step, 1));
+    cache.take(decoders.blocksNeeded);
 
     this.tokens = decoders.count;
-    this.cachedTokens = decoders.cachedTokens(step);
+    this.cachedTokens = decoders.cachedTokens;
     this.pairs = this.cachedTokens;
     if (this.prefillCount > 0) this.grant(this.lengthOf(this.prefilling[0] as number), this.owed);
     this.blockedBy = preempted ? "KV memory" : this.admit();
@@ -158,8 +153,7 @@ export class Engine {
       this.pairs,
     );
     const wanted = Math.min(decoders.nextEnd, this.noticeStep) - step;
-    const more =
-      this.prefillCount > 0 || preempted ? 0 : decoders.stepsWithin(step + 1, wanted - 1, cache.free);
+    const more = this.prefillCount > 0 || preempted ? 0 : decoders.furtherSteps(wanted - 1, cache.free);
     const lastCached = this.cachedTokens + count * more;
     this.growthMs =
       more && (this.cost.stepMs(count, count, lastCached, lastCached) - this.firstStepMs) / more;
@@ -228,7 +222,7 @@ export class Engine {
       this.owed = 0;
       return;
     }
-    const computed = this.decoders.remove(victim, this.step);
+    const computed = this.decoders.remove(victim);
     this.cache.preempt(victim, computed, computed);
     this.ledger.generated[victim] = computed + 1 - (this.schedule.inputLen[victim] as number);
   }

@@ -5,13 +5,7 @@
  */
 import { cellOf } from "../core/cell.js";
 import { KNOWN_KNOBS, type Setup } from "../core/point.js";
-import {
-  COEFFICIENT_NAMES,
-  COEFFICIENTS,
-  type CoefficientName,
-  type Coefficients,
-  PROFILE,
-} from "./coefficients.js";
+import { COEFFICIENT_NAMES, COEFFICIENTS, type CoefficientName, type Coefficients } from "./coefficients.js";
 import type { Hardware } from "./stand-ins.js";
 
 /** The power to which a factor is raised on each coefficient. Rates fall when times rise. */
@@ -19,13 +13,15 @@ type Powers = Readonly<Partial<Record<CoefficientName, number>>>;
 
 export interface Factor {
   readonly powers: Powers;
+  /** The coefficient, for the one factor that is its own and applies to every point. */
+  readonly name?: CoefficientName;
   /** Absent when it applies to every point. */
   readonly label?: string;
   /** The prior standard deviation of its logarithm. */
   readonly doubt: number;
 }
 
-const MEMORY: Powers = { weight_bandwidth: -1, kv_bandwidth: -1, activation_passes: 1 };
+const MEMORY: Powers = { weight_bandwidth: -1, expert_bandwidth: -1, kv_bandwidth: -1, activation_passes: 1 };
 const ARITHMETIC: Powers = { matmul_rate: -1, attention_rate: -1 };
 const HOST: Powers = { layer_ms: 1, sequence_ms: 1, launch_ms: 1, request_ms: 1 };
 const LINK: Powers = { link_bandwidth: -1, all_reduce_ms: 1 };
@@ -59,7 +55,7 @@ interface Subject {
 /** Each coefficient that some point uses, then the factors of each label that varies or stands for a guess. */
 export function factorsFor(subjects: readonly Subject[]): Factor[] {
   const shared = COEFFICIENT_NAMES.filter((name) => subjects.some(({ uses }) => uses.includes(name))).map(
-    (name): Factor => ({ powers: { [name]: 1 }, doubt: COEFFICIENTS[name].doubt }),
+    (name): Factor => ({ name, powers: { [name]: 1 }, doubt: COEFFICIENTS[name].doubt }),
   );
   const varies = (kind: number) => subjects.some(({ labels }) => labels[kind] !== subjects[0]?.labels[kind]);
   const own = new Map<string, Factor[]>();
@@ -99,9 +95,9 @@ export function appliesTo({ label }: Factor, labels: readonly string[]): boolean
 export function coefficientsAt(
   factors: readonly Factor[],
   logs: readonly number[],
-  labels: readonly string[],
+  { profile, labels }: { readonly profile: Coefficients; readonly labels: readonly string[] },
 ): Coefficients {
-  const scaled: Record<CoefficientName, number> = { ...PROFILE };
+  const scaled: Record<CoefficientName, number> = { ...profile };
   factors.forEach((factor, k) => {
     if (!appliesTo(factor, labels)) return;
     const size = Math.exp(logs[k] ?? 0);

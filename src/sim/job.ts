@@ -14,8 +14,12 @@ export interface Job {
   readonly seed: number;
   /** The length of the benchmark being imitated, where known. */
   readonly requests?: number;
-  /** Simulate just `requests`, once, rather than a sample of a size that is quick and steady. */
-  readonly exact?: boolean;
+  /** How much of it to simulate: all of it once, enough for steady figures, or just enough to tell a trend. */
+  readonly sample: "exact" | "steady" | "rough";
+  /** In closed loop, leave out the opening burst and the drain, as the trials of this tool do. */
+  readonly warmedUp?: boolean;
+  /** Whether to sample the gaps between tokens. */
+  readonly keepGaps: boolean;
   /** The size of a replica's KV cache as the server reported it. */
   readonly reportedKvTokens?: number;
 }
@@ -56,6 +60,8 @@ export function jobOf(setup: Setup, context: Context, model: ModelSpec, gpu: Gpu
     workload,
     load,
     seed: 0,
+    sample: "steady",
+    keepGaps: true,
     requests: setup.num_requests || undefined,
     reportedKvTokens: numberAt(setup, "kv_capacity_tokens") || undefined,
   };

@@ -3,7 +3,7 @@ import { sum } from "../core/stats.js";
 import type { Schedule } from "../core/workload.js";
 
 /** Gaps between tokens far outnumber requests, so only about this many are kept, evenly spaced. */
-const GAP_SAMPLES = 1000;
+const GAP_SAMPLES = 600;
 
 export class Ledger {
   /** These three are on the run's clock. A request that was refused keeps a `doneMs` of 0. */
@@ -26,9 +26,9 @@ export class Ledger {
   promptTokensCached = 0;
 
   private readonly tokensPerGapSample: number;
-  private tokensToGapSample: number;
+  private tokensToGapSample = 0;
 
-  constructor({ count, outputLen }: Schedule) {
+  constructor({ count, outputLen }: Schedule, keepGaps: boolean) {
     // One allocation costs a fraction of six.
     const columns = new Float64Array(6 * count);
     const column = (index: number) => columns.subarray(index * count, (index + 1) * count);
@@ -39,7 +39,7 @@ export class Ledger {
     this.offsets = column(4);
     this.lastSteps = column(5);
     this.tokensPerGapSample = Math.max(1, (sum(outputLen) - count) / Math.max(GAP_SAMPLES, count / 10));
-    this.tokensToGapSample = this.tokensPerGapSample / 2;
+    this.tokensToGapSample = keepGaps ? this.tokensPerGapSample / 2 : Number.POSITIVE_INFINITY;
   }
 
   recordGaps(tokens: number, gapMs: number): void {

@@ -3,11 +3,8 @@ export class MinHeap {
   private readonly keys: number[] = [];
   private readonly items: number[] = [];
   private size = 0;
-
   /** Infinite when the heap is empty. */
-  get leastKey(): number {
-    return this.size > 0 ? (this.keys[0] as number) : Number.POSITIVE_INFINITY;
-  }
+  leastKey = Number.POSITIVE_INFINITY;
 
   push(key: number, item: number): void {
     const { keys, items } = this;
@@ -21,6 +18,7 @@ export class MinHeap {
     }
     keys[at] = key;
     items[at] = item;
+    this.leastKey = keys[0] as number;
   }
 
   /** The heap must not be empty. */
@@ -39,6 +37,7 @@ export class MinHeap {
     }
     keys[at] = key;
     items[at] = items[size] as number;
+    this.leastKey = size > 0 ? (keys[0] as number) : Number.POSITIVE_INFINITY;
     return least;
   }
 }

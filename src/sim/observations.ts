@@ -1,7 +1,9 @@
 /** The measurements that a calibration is fitted on, and the figures of each that the simulator must match. */
 
+import type { InterferenceRow } from "../core/analyses.js";
 import { setupKey } from "../core/cell.js";
-import { groupBy, isDefined, maxBy } from "../core/collections.js";
+import { groupBy, isDefined, maxBy, minBy } from "../core/collections.js";
+import type { Context } from "../core/context.js";
 import { type Measurement, samplesOf, summarise } from "../core/measurement.js";
 import {
   errorRateOf,
@@ -14,6 +16,8 @@ import {
 } from "../core/point.js";
 import { isSaturated } from "../core/saturation.js";
 import { mean, median, percentileOfSorted, sorted } from "../core/stats.js";
+import { fitPrefillCurve } from "./interference.js";
+import { loadFor, workloadFor } from "./job.js";
 import type { Outcome } from "./run.js";
 
 export interface Target {
@@ -35,6 +39,9 @@ const NOISE_FACTORS = [
   [95, 2],
   [99, 3],
 ] as const;
+
+/** Another GPU, build or connector is as far away as a load about seven times larger. */
+const LABEL_DISTANCE = 2;
 
 /** Empty for a point that failed or states nothing that the simulator gives. */
 export function targetsOf(point: Point): Target[] {
@@ -74,13 +81,16 @@ export function logErrors(targets: readonly Target[], { timings, outputTokS }: O
   });
 }
 
-/** One point for each setup that ran, with the median of each figure over its repeats. */
-export function distinctPoints(measurements: readonly Measurement[]): Point[] {
+/** One point for each setup that ran and can be simulated, with the median of each figure over its repeats. */
+export function distinctPoints(measurements: readonly Measurement[], context: Context): Point[] {
   const points = measurements
     .map(({ point, timings }) =>
       timings && targetsOf(point).length === 0 ? { ...point, ...summarise(timings) } : point,
     )
-    .filter((point) => targetsOf(point).length > 0);
+    .filter((point) => {
+      const workload = workloadFor(point, context);
+      return workload && loadFor(point, workload) && targetsOf(point).length > 0;
+    });
   const repeats = groupBy(points, (point) =>
     [point.model, point.input_len, point.output_len, setupKey(point)].join(),
   );
@@ -92,6 +102,29 @@ export function distinctPoints(measurements: readonly Measurement[]): Point[] {
       Object.entries(first).map(([key, value]) => [key, typeof value === "number" ? middle(key) : value]),
     );
   });
+}
+
+/**
+ * An interference file's prefill curve, as lone requests of three lengths. The file does not name its cell, so
+ * they go to the smallest one, as a build of their own that may run somewhat faster or slower.
+ */
+export function prefillPoints(rows: readonly InterferenceRow[], points: readonly Point[]): Point[] {
+  const lengths = sorted([...new Set(rows.map((row) => row.new_prefill_tokens))]);
+  const { model, gpu, precision, tp } = minBy(points, gpusOf) ?? {};
+  const prefillMs = fitPrefillCurve(rows);
+  const lone = {
+    model,
+    gpu,
+    precision,
+    tp,
+    variant: "interference",
+    output_len: 1,
+    concurrency: 1,
+    num_requests: 1,
+  };
+  return [...new Set([lengths[0], lengths[lengths.length >> 1], lengths.at(-1)])]
+    .filter(isDefined)
+    .map((tokens) => ({ ...lone, input_len: tokens, ttft_mean_ms: prefillMs(tokens) }));
 }
 
 /** At most `most` points, each as far as can be from those chosen before it. `labelsOf` gives what is not a number. */
@@ -136,6 +169,3 @@ export function spreadSubset(
   }
   return chosen;
 }
-
-/** Another GPU, build or connector is as far away as a load about seven times larger. */
-const LABEL_DISTANCE = 2;

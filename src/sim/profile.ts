@@ -5,7 +5,7 @@ import { MODEL_NAMES, modelOf } from "../catalog/models.js";
 import type { Context } from "../core/context.js";
 import { nearestWord } from "../core/errors.js";
 import type { Setup } from "../core/point.js";
-import { PROFILE } from "./coefficients.js";
+import { profileOf } from "./coefficients.js";
 import { jobOf, loadFor, workloadFor } from "./job.js";
 import { simulate } from "./simulate.js";
 import type { Simulator } from "./simulator.js";
@@ -19,7 +19,10 @@ export function profileSimulator(
     const [model, gpu] = [modelOf(setup, context), gpuOf(setup, context)];
     const job = model && gpu && !ruleOut(setup, context) && jobOf(setup, context, model, gpu);
     if (!job) return undefined;
-    return simulate({ ...job, seed, ...(requests !== undefined && { requests, exact: true }) }, PROFILE);
+    return simulate(
+      { ...job, seed, ...(requests !== undefined && { requests, sample: "exact" }) },
+      profileOf(setup),
+    );
   };
 }
 

@@ -4,12 +4,13 @@
  */
 import type { Timings } from "../core/measurement.js";
 import { numberAt } from "../core/point.js";
-import { clamp } from "../core/stats.js";
+import { clamp, mean } from "../core/stats.js";
 import { buildSchedule, type Workload } from "../core/workload.js";
 import { type Cluster, type Served, serve } from "./cluster.js";
 import type { Coefficients } from "./coefficients.js";
 import type { Job } from "./job.js";
 import { RooflineCost, transferMsPerToken } from "./step-cost.js";
+import { type Sampling, Tally } from "./tally.js";
 
 export interface Outcome {
   readonly cluster: Cluster;
@@ -20,82 +21,73 @@ export interface Outcome {
   readonly requests: number;
   readonly requestsPerS: number;
   readonly outputTokS: number;
+  /** The peak share of the fullest cache. */
+  readonly kvUsage: number;
 }
 
-/** Samples below which random lengths, and random arrivals, make a mean or a p90 wander by several percent. */
-const STEADY_SAMPLE = { lengths: 160, arrivals: 600 };
+/**
+ * The fewest requests that even out random lengths and random arrivals, and the most that are simulated: some
+ * rounds when every client or slot is always busy, and a plain count in open loop or from a trace.
+ */
+const SAMPLES = {
+  exact: { lengths: 0, arrivals: 0, rounds: Number.POSITIVE_INFINITY, most: Number.POSITIVE_INFINITY },
+  steady: { lengths: 200, arrivals: 600, rounds: 10, most: 3000 },
+  rough: { lengths: 60, arrivals: 250, rounds: 3, most: 1000 },
+};
+/** The opening burst, a round at full load, and the drain. */
+const FEWEST_ROUNDS = 3;
 /** An open-loop benchmark lasts a minute, and at least this many times one request's life. */
-const OPEN_LOOP = { seconds: 60, lifetimes: 10, fewest: 200, most: 4000 };
-/** With every client or slot always busy, a few rounds of requests show all there is to see. */
-const ROUNDS = { most: 10, fewest: 3, requestsWorthCutting: 400, requestsBeforeFewer: 2560 };
+const OPEN_LOOP = { seconds: 60, lifetimes: 10, fewest: 200 };
 /** The default of `vllm bench serve`. */
 const ALL_AT_ONCE_REQUESTS = 1000;
 const WIDEST_SPREAD = 0.95;
 /** The part of `request_ms` that does not depend on the prompt's length. */
-const NETWORK_SHARE = 0.7;
+const NETWORK_SHARE = 0.5;
 
 export function run(job: Job, c: Coefficients): Outcome {
-  const { deployment, load, exact } = job;
+  const { deployment, load } = job;
   const workload = benchmarkWorkload(job, c);
   const cluster = clusterOf(job, workload, c);
   const clients = Math.ceil(deployment.setup.concurrency || Number.POSITIVE_INFINITY);
   const requests = Math.max(1, Math.round(job.requests ?? usualRequests(job, cluster, c)));
-  const count = exact ? requests : Math.min(requests, longestRun(job, cluster));
-  const steady =
-    load.kind === "rate" ? STEADY_SAMPLE.arrivals : workload.lengthSpread && STEADY_SAMPLE.lengths;
-  const repeats = exact || workload.trace || !steady ? 1 : Math.ceil(steady / count);
-  const burst = load.kind === "concurrency" ? clients : 0;
-  const share = count / requests;
-  // With all requests sent at once, the time to the first token is the place in line.
-  const stretch = load.kind === "all-at-once" ? 1 / share : 1;
+  const measured = Math.min(requests, longestRun(job, cluster));
+  const { arrivals, lengths } = SAMPLES[job.sample];
+  const fewest = workload.trace ? 0 : load.kind === "rate" ? arrivals : workload.lengthSpread ? lengths : 0;
+  const repeats = Math.max(1, Math.round(fewest / measured));
 
-  const ttftMs = new Float64Array(count * repeats);
-  const tpotMs = new Float64Array(count * repeats);
-  const e2eMs = new Float64Array(count * repeats);
-  const runs: Served[] = [];
-  let [kept, succeeded, outputTokens, durationMs] = [0, 0, 0, 0];
-  for (let repeat = 0; repeat < repeats; repeat++) {
-    const schedule = buildSchedule(workload, load, count, repeat === 0 ? job.seed : `${job.seed}/${repeat}`);
-    const served = serve(cluster, schedule, clients);
-    const { sentMs, firstTokenMs, doneMs } = served.ledger;
-    let outsideMs = 0;
-    for (let i = 0; i < count; i++) {
-      const output = schedule.outputLen[i] as number;
-      const overheadMs = requestMs(schedule.inputLen[i] as number, c);
-      const first = doneMs[i] === 0 ? Number.NaN : (firstTokenMs[i] as number);
-      outsideMs += overheadMs;
-      if (doneMs[i] !== 0) {
-        succeeded++;
-        outputTokens += output;
-      }
-      if (i < burst && Math.round((i + 1) * share) === Math.round(i * share)) continue;
-      const decodeMs = (doneMs[i] as number) - first;
-      ttftMs[kept] = (first - (sentMs[i] as number)) * stretch + overheadMs;
-      tpotMs[kept] = decodeMs / (output - 1);
-      e2eMs[kept] = (ttftMs[kept] as number) + decodeMs;
-      kept++;
-    }
-    // A client sends its next request only once the last has come all the way back.
-    durationMs += served.durationMs + outsideMs / Math.min(clients, count);
-    runs.push(served);
-  }
+  const burst = load.kind === "concurrency" ? clients : 0;
+  const margin = job.warmedUp ? burst : 0;
+  const share = measured / requests;
+  const sampling: Sampling = {
+    counts: (i) =>
+      i < burst ? !margin && Math.round((i + 1) * share) > Math.round(i * share) : i < margin + measured,
+    // With all requests sent at once, the time to the first token is the place in line.
+    ttftFactor: load.kind === "all-at-once" ? 1 / share : 1,
+    fixedMs: c.request_ms * NETWORK_SHARE,
+    msPerPromptToken: (c.request_ms * (1 - NETWORK_SHARE)) / 1000,
+  };
+  const tally = new Tally(measured * repeats, sampling);
+  const serveOnce = (repeat: number) => {
+    const schedule = buildSchedule(workload, load, measured + 2 * margin, `${job.seed}${"+".repeat(repeat)}`);
+    const served = serve(cluster, schedule, clients, job.keepGaps && repeat === 0);
+    tally.add(schedule, served, clients);
+    return served;
+  };
+  const served = serveOnce(0);
+  for (let repeat = 1; repeat < repeats; repeat++) serveOnce(repeat);
+
+  const timings = { ...tally.timings(), itlMs: served.ledger.gapsMs };
+  // Without the drain, every client is always busy, and Little's law gives the rate.
+  const requestsPerS = (margin && (1000 * clients) / mean(timings.e2eMs)) || tally.requestsPerS;
   return {
     cluster,
-    timings: {
-      ttftMs: ttftMs.subarray(0, kept),
-      tpotMs: tpotMs.subarray(0, kept),
-      e2eMs: e2eMs.subarray(0, kept),
-      itlMs: runs[0]?.ledger.gapsMs,
-    },
-    served: runs[0] as Served,
+    timings,
+    served,
     requests,
-    requestsPerS: (1000 * succeeded) / durationMs,
-    outputTokS: (1000 * outputTokens) / durationMs,
+    requestsPerS,
+    outputTokS: requestsPerS * tally.meanOutputLen,
+    kvUsage: Math.max(...served.engines.map(({ cache }) => cache.peakHeld / cache.capacity)),
   };
-}
-
-function requestMs(inputLen: number, c: Coefficients): number {
-  return c.request_ms * (NETWORK_SHARE + ((1 - NETWORK_SHARE) * inputLen) / 1000);
 }
 
 /** Requests of exactly one length would move through a busy server in lockstep, which few benchmarks do. */
@@ -149,14 +141,14 @@ function usualRequests({ workload, load, deployment }: Job, { cost }: Cluster, c
   const minutes = Math.ceil((OPEN_LOOP.lifetimes * lifeS) / OPEN_LOOP.seconds);
   return Math.max(
     recorded ?? 0,
-    clamp(load.value * minutes * OPEN_LOOP.seconds, OPEN_LOOP.fewest, OPEN_LOOP.most),
+    clamp(load.value * minutes * OPEN_LOOP.seconds, OPEN_LOOP.fewest, SAMPLES.steady.most),
   );
 }
 
-function longestRun({ load, workload, deployment }: Job, { limits, engines }: Cluster): number {
-  if (load.kind === "rate") return OPEN_LOOP.most;
+function longestRun({ load, workload, deployment, sample }: Job, { limits, engines }: Cluster): number {
+  const { lengths, rounds, most } = SAMPLES[sample];
+  if (load.kind === "rate") return most;
   const seats = engines * Math.min(limits.maxSeqs, (limits.kvBlocks * limits.blockSize) / deployment.length);
   const round = Math.ceil(load.kind === "concurrency" ? load.value : seats);
-  const rounds = clamp(ROUNDS.requestsBeforeFewer / round, ROUNDS.fewest, ROUNDS.most);
-  return Math.max(workload.trace ? OPEN_LOOP.most : ROUNDS.requestsWorthCutting, Math.round(round * rounds));
+  return Math.max(FEWEST_ROUNDS * round, workload.trace ? most : clamp(rounds * round, lengths, most));
 }

@@ -10,7 +10,7 @@ import type { Bottleneck, Simulation } from "./simulator.js";
 export function simulate(job: Job, coefficients: Coefficients): Simulation {
   const outcome = run(job, coefficients);
   const { timings, requests, requestsPerS, served, cluster } = outcome;
-  const { ledger, engines } = served;
+  const { ledger } = served;
   const { kvBlocks, blockSize } = cluster.limits;
   const summary = summarise(timings);
   const failed = Math.ceil((requests * (summary.failed_requests ?? 0)) / timings.ttftMs.length);
@@ -23,7 +23,7 @@ export function simulate(job: Job, coefficients: Coefficients): Simulation {
     output_tok_s: outcome.outputTokS,
     request_throughput: requestsPerS,
     preemptions: ledger.preemptions,
-    kv_usage: Math.max(...engines.map(({ cache }) => cache.peakHeld)) / kvBlocks,
+    kv_usage: outcome.kvUsage,
     kv_capacity_tokens: kvBlocks * blockSize * job.deployment.pp,
     prefix_cache_hit_rate: ledger.promptTokensCached / Math.max(1, ledger.promptTokens),
   };

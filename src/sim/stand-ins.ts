@@ -13,7 +13,12 @@ export interface Hardware {
   readonly gpuIsKnown: boolean;
 }
 
-const TYPICAL_PARAMETERS = 8e9;
+/** A step of a dense model slows evenly as the batch grows; one of experts slows quickly at first, then hardly. */
+export type Architecture = "dense" | "experts";
+
+/** In all, and used by one token. */
+const TYPICAL_PARAMETERS = { dense: [8e9, 8e9], experts: [32e9, 4e9] } as const;
+const ACTIVE_EXPERTS = 8;
 const TYPICAL_GPU = findGpu("H100") as GpuSpec;
 
 /** The size words of the T5 family, which later families borrowed. */
@@ -23,12 +28,15 @@ const SIZE_WORDS: readonly (readonly [RegExp, number])[] = [
   [/t5[-_]large\b/i, 0.8e9],
 ];
 
-export function hardwareOf(setup: Setup, context: Context): Hardware {
+export function hardwareOf(setup: Setup, context: Context, architecture: Architecture = "dense"): Hardware {
   const [model, gpu] = [modelOf(setup, context), gpuOf(setup, context)];
   const name = String(setup.model ?? "");
   const parameters = statedParameters(name) ?? SIZE_WORDS.find(([word]) => word.test(name))?.[1];
+  // A name such as `80B-A3B` also gives the parameters that one token uses.
+  const active = Number(/-a(\d+(?:\.\d+)?)b\b/i.exec(name)?.[1]) * 1e9 || parameters;
+  const [total, used] = parameters && active ? [parameters, active] : TYPICAL_PARAMETERS[architecture];
   return {
-    model: model ?? modelOfSize(name, parameters ?? TYPICAL_PARAMETERS),
+    model: model ?? modelOfSize(name, total, used),
     gpu: gpu ?? TYPICAL_GPU,
     modelIs: model ? "known" : parameters ? "sized" : "unknown",
     gpuIsKnown: gpu !== undefined,
@@ -36,14 +44,15 @@ export function hardwareOf(setup: Setup, context: Context): Hardware {
 }
 
 /** Dense models have about 12 × layers × hidden² parameters, with hidden about 128 × layers. */
-function modelOfSize(name: string, parameters: number): ModelSpec {
-  const layers = Math.max(2, Math.round(Math.cbrt(parameters / (12 * 128 * 128))));
-  const hidden = Math.sqrt(parameters / (12 * layers));
-  const body = { layers, hidden, heads: hidden / 128, kvHeads: 8, headDim: 128, vocab: 32_000 };
-  // A name such as `80B-A3B` gives the parameters that one token uses.
-  const activeShare = (Number(/-a(\d+(?:\.\d+)?)b\b/i.exec(name)?.[1]) * 1e9) / parameters;
-  if (!(activeShare > 0 && activeShare < 1)) return specOf(name, { ...body, intermediate: 3.2 * hidden });
-  const active = modelOfSize("", parameters * activeShare);
-  const experts = { count: Math.round(8 / activeShare), active: 8, intermediate: active.intermediate / 8 };
-  return specOf(name, { ...active, experts });
+function modelOfSize(name: string, parameters: number, activeParameters: number): ModelSpec {
+  const layers = Math.max(2, Math.round(Math.cbrt(activeParameters / (12 * 128 * 128))));
+  const hidden = Math.sqrt(activeParameters / (12 * layers));
+  const intermediate = 3.2 * hidden;
+  const count = Math.round((ACTIVE_EXPERTS * parameters) / activeParameters);
+  const experts =
+    count > ACTIVE_EXPERTS
+      ? { count, active: ACTIVE_EXPERTS, intermediate: intermediate / ACTIVE_EXPERTS }
+      : undefined;
+  const attention = { heads: hidden / 128, kvHeads: 8, headDim: 128 };
+  return specOf(name, { layers, hidden, intermediate, vocab: 32_000, experts, ...attention });
 }

@@ -7,8 +7,8 @@
  *
  * `hypot` is a roofline with a rounded corner: reading and multiplying overlap, but not perfectly.
  */
-import { attendingLayers, kvBytesPerLayer, weightBytesOf } from "../catalog/memory.js";
-import { peakTflops, weightFormatOf } from "../catalog/precision.js";
+import { attendingLayers } from "../catalog/memory.js";
+
 import type { Coefficients } from "./coefficients.js";
 import type { Deployment } from "./deployment.js";
 
@@ -24,7 +24,9 @@ export interface StepCost {
 
 const ACTIVATION_BYTES = 2;
 const LARGEST_GRAPH_TOKENS = 512;
-/** Routing, sorting and combining make an expert layer about twice the kernels of a dense one. */
+/** Experts multiply many small, uneven matrices, at about this share of a dense layer's rate. */
+const EXPERT_RATE = 0.4;
+/** Routing, sorting and combining add kernels to an expert layer. */
 const EXPERT_LAYER_KERNELS = 1.5;
 
 /** vLLM captures graphs for 1, 2 and 4 tokens, then multiples of 8, and from 256 multiples of 16. */
@@ -51,26 +53,25 @@ export class RooflineCost implements StepCost {
   private readonly hostMsPerSequence: number;
 
   constructor(deployment: Deployment, c: Coefficients) {
-    const { setup, model, gpu, tp, pp, expertShards, eager, connector } = deployment;
+    const { weightBytes: weights, model, gpu, tp, pp, expertShards, eager, connector } = deployment;
     const { layers, hidden, heads, headDim, experts, latent } = model;
     const bytesPerMs = gpu.bandwidthGbS * 1e6;
     const flopsPerMs = gpu.tflops * 1e9 * c.matmul_rate;
-    const quantisedFlopsPerMs = peakTflops(gpu, weightFormatOf(setup, model)) * 1e9 * c.matmul_rate;
+    const quantisedFlopsPerMs = deployment.peakTflops * 1e9 * c.matmul_rate;
 
-    const weights = weightBytesOf(setup, model);
     const head = model.vocab * hidden;
     const routedShare = experts ? experts.active / experts.count : 0;
     this.denseReadMs = (weights.dense + ACTIVATION_BYTES * head) / tp / (bytesPerMs * c.weight_bandwidth);
-    this.expertReadMs = weights.experts / expertShards / (bytesPerMs * c.weight_bandwidth);
+    this.expertReadMs = weights.experts / expertShards / (bytesPerMs * c.expert_bandwidth);
     this.expertDrawRate = routedShare * c.expert_spread * (expertShards / tp);
     const denseMs = model.denseParameters / (model.quantisedExpertsOnly ? flopsPerMs : quantisedFlopsPerMs);
     this.multiplyMsPerToken =
-      (2 * (denseMs + (model.expertParameters * routedShare) / quantisedFlopsPerMs)) / tp;
+      (2 * (denseMs + (model.expertParameters * routedShare) / (quantisedFlopsPerMs * EXPERT_RATE))) / tp;
     this.logitsMsPerSequence = (2 * head) / tp / flopsPerMs;
 
     const attending = attendingLayers(model, deployment.length);
     const flopsPerHead = 2 * (latent ? headDim + latent.ropeDim + latent.valueDim : 2 * headDim);
-    this.kvMsPerToken = (attending * kvBytesPerLayer(setup, model, tp)) / (bytesPerMs * c.kv_bandwidth);
+    this.kvMsPerToken = deployment.kvBytesPerToken / (bytesPerMs * c.kv_bandwidth);
     this.attentionMsPerPair = (attending * heads * flopsPerHead) / tp / (gpu.tflops * 1e9 * c.attention_rate);
 
     // Each layer has two ring all-reduces, and each pipeline stage hands the hidden state to the next.
@@ -111,12 +112,8 @@ export class RooflineCost implements StepCost {
 }
 
 /** Moving one prompt token's KV from a prefill worker to a decode worker, each rank over its own link. */
-export function transferMsPerToken(
-  { setup, model, gpu, tp, pp, length }: Deployment,
-  c: Coefficients,
-): number {
-  const bytes = (attendingLayers(model, length) * kvBytesPerLayer(setup, model, tp)) / pp;
-  return bytes / (Math.min(gpu.interconnectGbS, NETWORK_GB_S) * 1e6 * c.link_bandwidth);
+export function transferMsPerToken({ kvBytesPerToken, gpu, pp }: Deployment, c: Coefficients): number {
+  return kvBytesPerToken / pp / (Math.min(gpu.interconnectGbS, NETWORK_GB_S) * 1e6 * c.link_bandwidth);
 }
 
 /** One 400 Gb/s adapter to a GPU, as workers often sit on different machines. */
