@@ -17,7 +17,9 @@ export interface ConnectorCost {
 /** Those of the recommended cell come first; then they go by connector and rising load. */
 export function connectorCostsOf(findings: Findings): ConnectorCost[] {
   const { ranking, best } = findings.answer;
-  if (!ranking.some(({ point }) => (point.kv_connector ?? "none") !== "none")) return [];
+  // A plan has each cell at its own best load, so two would share a load only by chance.
+  if (findings.mode === "plan" || ranking.every(({ point }) => (point.kv_connector ?? "none") === "none"))
+    return [];
   const twinKey = ({ point, evidence }: Ranked) =>
     `${evidence === "simulated"} ${setupKey(withoutKnob(point, "kv_connector"))}`;
   const plains = new Map(

@@ -107,7 +107,7 @@ function chartsHtml(charts: readonly Chart[], size = sizeFor(charts)): string {
     const drawings = [...new Set<Size>([size, "third"])].map(
       (drawn) => `<div class="${drawn}" role="img" aria-label="${title}">${drawChart(chart, drawn)}</div>`,
     );
-    return `<figure><figcaption>${title}</figcaption>${drawings.join("")}</figure>`;
+    return `<figure><figcaption>${title.replaceAll("_", "_<wbr>")}</figcaption>${drawings.join("")}</figure>`;
   });
   const entries = legendOf(charts).map(({ swatch, meaning }) => `<li>${swatch}${escaped(meaning)}</li>`);
   const legend = entries.length > 0 ? `<ul class="legend">${entries.join("")}</ul>` : "";

@@ -60,10 +60,10 @@ export function buildReport(findings: Findings): Report {
   const latency = latencySection(findings);
   const isPlan = findings.mode === "plan";
   const sections = [
-    isPlan ? runnersUp : undefined,
     unknownsSection(findings, comparison, sizing),
-    nextSection(findings),
     warningsSection(findings),
+    isPlan ? runnersUp : undefined,
+    nextSection(findings),
     knobsSection(findings),
     isPlan ? undefined : runnersUp,
     fleetSection(sizing, findings),
@@ -85,7 +85,7 @@ export function buildReport(findings: Findings): Report {
     scope: scopeOf(findings),
     notice: noticeOf(findings),
     opening: openingOf(findings, comparison, sizing),
-    keyChart: latency?.blocks.find((block) => block.kind === "charts")?.charts[0],
+    keyChart: latency?.keyChart,
     sections: sections.filter(isDefined).filter(({ blocks }) => blocks.length > 0),
     footer: FOOTER,
     directory: findings.run.directory,
@@ -103,7 +103,7 @@ function scopeOf(findings: Findings): string | undefined {
   const parts = [
     [point.model, point.precision].filter(Boolean).join(", "),
     point.gpu,
-    [point.engine, point.engine_version].filter(Boolean).join(" "),
+    point.engine_version === undefined ? point.engine : `${point.engine ?? "engine"} ${point.engine_version}`,
     point.workload,
     point.scenario,
     lengths.filter(Boolean).join(", "),

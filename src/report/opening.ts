@@ -95,7 +95,7 @@ function failureFacts(best: Ranked, findings: Findings): Fact[] {
         text: `${formatLoad(above.point)}: ${above.reasons.join("; ")}`,
         evidence: above.evidence,
       }
-    : { label: "First failure", text: "none: no higher load is known to fail" };
+    : { label: "First failure", text: "not known: no higher load has failed in this cell" };
   const [lowest] = below;
   if (lowest === undefined) return [first];
   const loads = joined(below.map(({ point }) => formatLoad(point)));
@@ -119,7 +119,11 @@ function tiesFact({ answer: { ties, best } }: Findings): Fact | undefined {
     : ties.every((tie) => headroom(tie) <= headroom(best))
       ? "has as much headroom"
       : "has the most headroom of those that are proven";
-  return { label: "Ties", text: `${all}, within 1%; ${best.cell} ${ground}`, evidence: originOf(best) };
+  return {
+    label: "Ties",
+    text: `${all}, within 1%; ${best.cell} ${ground}`,
+    evidence: originOf(best),
+  };
 }
 
 function baselineFact(comparison: Comparison, best: Ranked, findings: Findings): Fact {
@@ -134,7 +138,9 @@ function baselineFact(comparison: Comparison, best: Ranked, findings: Findings):
   const keep = source === "given" ? "keep your configuration" : "if you run them, keep your configuration";
   const fact = (sentence: string): Fact => ({ label, text: sentence + caveat, evidence: originOf(ranked) });
   if (!("gain" in comparison)) {
-    if (comparison.outcome === "same") return fact(`nothing tried beats ${whose}: ${keep}`);
+    if (comparison.outcome === "same" && source === "given")
+      return fact(`the best cell tried is yours, so ${keep}`);
+    if (comparison.outcome === "same") return fact(`no gain: the stated settings are ${whose}`);
     return fact(`no load tried passes with ${whose}; at ${formatLoad(ranked.point)}, ${ranked.reasons[0]}`);
   }
   const { value, low, high } = comparison.gain;

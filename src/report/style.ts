@@ -72,7 +72,7 @@ td.prose { min-width: 220px; white-space: normal; }
 details { margin: 10px 0; }
 summary { cursor: pointer; color: var(--soft); }
 
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); gap: 16px 26px; margin: 18px 0 8px; }
+.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); gap: 16px 26px; align-items: end; margin: 18px 0 8px; }
 .charts.tiles { display: flex; flex-wrap: wrap; }
 .tiles figure { max-width: 100%; }
 .tiles figcaption { width: 0; min-width: max(100%, 130px); font-size: 12.5px; }

@@ -15,7 +15,7 @@ export interface Verdict {
 
 export function verdictOf(findings: Findings): Verdict {
   const { status, best, nearestMiss, ranking } = findings.answer;
-  const slo = findings.slo.text;
+  const slo = findings.slo.text.replaceAll(",", ", ");
   if (status === "met" && best) {
     return { headline: "SLO met", verdict: `${describe(best)} meets ${slo}${serving(best, findings)}.` };
   }
@@ -34,7 +34,7 @@ export function verdictOf(findings: Findings): Verdict {
   if (best === undefined) {
     return {
       headline: status === "not-met" ? "SLO not met" : "No answer",
-      verdict: `${whyNoAnswer(findings)}.`,
+      verdict: `${whyNoAnswer(slo, findings)}.`,
     };
   }
   const candidate = `the best candidate for ${slo} is ${describe(best)}${serving(best, findings)}`;
@@ -53,19 +53,19 @@ function serving(best: Ranked, findings: Findings): string {
   return `, with ${formatNumber(best.objective)} ${objectiveUnit(findings)}${size} (${originOf(best)})`;
 }
 
-function whyNoAnswer({ answer, trials, context, slo, mode, skipped }: Findings): string {
+function whyNoAnswer(slo: string, { answer, trials, context, mode, skipped }: Findings): string {
   const unknown = answer.ranking.find(({ result }) => result === "unknown");
-  if (unknown) return `${unknown.reasons[0]}, so nothing shows whether ${slo.text} holds`;
+  if (unknown) return `${unknown.reasons[0]}, so nothing shows whether ${slo} holds`;
   const causes = trials.flatMap(({ outcome }) => (outcome.kind === "failed" ? [outcome.cause] : []));
   if (causes.length > 0) {
     const failed = causes.length === 1 ? "the only trial" : `all ${counted(causes.length, "trial")}`;
-    return `${failed} failed (${joined([...new Set(causes)])}), so nothing was measured against ${slo.text}`;
+    return `${failed} failed (${joined([...new Set(causes)])}), so nothing was measured against ${slo}`;
   }
   if (context.interference && mode !== "plan") {
-    return `the input holds only prefill interference, which cannot show whether a server holds ${slo.text}`;
+    return `the input holds only prefill interference, which cannot show whether a server holds ${slo}`;
   }
   const [first] = skipped;
   if (first)
-    return `no cell could be tried against ${slo.text}; ${first.cell} was ruled out: ${first.reason.replace(/\.$/, "")}`;
-  return `nothing was measured against ${slo.text}`;
+    return `no cell could be tried against ${slo}; ${first.cell} was ruled out: ${first.reason.replace(/\.$/, "")}`;
+  return `nothing was measured against ${slo}`;
 }

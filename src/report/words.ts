@@ -28,10 +28,11 @@ export function objectiveUnit(findings: Findings): string {
   return `${amount} per ${findings.objective === "cost" ? "dollar an hour" : "GPU"}`;
 }
 
-/** `+12.5%`, `−3.1%`. Tenths of a percent are as fine as a benchmark resolves. */
+/** `+12.5%`, `−3.1%`, `110×`. */
 export function formatChange(share: number): string {
-  const rounded = Math.round(Math.abs(share) * 1000) / 1000;
-  return `${rounded === 0 ? "" : share > 0 ? "+" : "−"}${formatPercent(rounded)}`;
+  if (share >= 9) return `${formatNumber(share + 1)}×`;
+  const size = formatShare(share);
+  return size === "0%" ? size : `${share > 0 ? "+" : "−"}${size}`;
 }
 
 export function formatDollars(amount: number): string {
@@ -50,7 +51,12 @@ export function formatCheck({ term, result, value, isBound, evidence }: Check): 
 /** `25.5% headroom`, `102% over`. */
 export function formatHeadroom(headroom: number): string {
   if (!Number.isFinite(headroom)) return "far over";
-  return `${formatPercent(Math.round(Math.abs(headroom) * 1000) / 1000)} ${headroom < 0 ? "over" : "headroom"}`;
+  return `${formatShare(headroom)} ${headroom < 0 ? "over" : "headroom"}`;
+}
+
+/** Without its sign, to a tenth of a percent: as fine as a benchmark resolves. */
+export function formatShare(share: number): string {
+  return formatPercent(Math.round(Math.abs(share) * 1000) / 1000);
 }
 
 export function optional(value: number | undefined, format = formatNumber): string | undefined {

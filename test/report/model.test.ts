@@ -229,7 +229,7 @@ describe("below the first screen", () => {
     ];
     const costs = summaryOf(points).connector_costs;
     expect(costs).toHaveLength(1);
-    expect(costs[0]).toMatchObject({ connector: "lmcache", against: "tp1_none", request_rate: 2 });
+    expect(costs[0]).toMatchObject({ connector: "lmcache", against: "tp1_noconnector", request_rate: 2 });
     expect(costs[0].changes.ttft_p95_ms).toBeCloseTo(0.15);
   });
 

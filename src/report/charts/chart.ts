@@ -24,6 +24,8 @@ export interface Line {
 export interface Axis {
   readonly label: string;
   readonly log?: boolean;
+  /** A linear axis that starts at the least value, not at zero. */
+  readonly tight?: boolean;
   readonly domain?: readonly [number, number];
   readonly ticks?: readonly number[];
 }
@@ -49,7 +51,7 @@ export interface Tile {
   readonly y: string;
   readonly trusted: boolean;
   readonly wasRun: boolean;
-  readonly letter: string;
+  readonly label: string;
   readonly title: string;
 }
 

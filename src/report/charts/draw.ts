@@ -2,9 +2,11 @@
 import * as Plot from "@observablehq/plot";
 // The worker build is linkedom in one file, which loads five times as fast.
 import { parseHTML } from "linkedom/worker";
-import { formatNumber, formatPercent } from "../../core/format.js";
+import { minBy } from "../../core/collections.js";
+import { formatPercent } from "../../core/format.js";
 import { clamp } from "../../core/stats.js";
-import type { Axis, Chart, Dot, Line, Marker, TileChart, XyChart } from "./chart.js";
+import type { Chart, Dot, Line, Marker, TileChart, XyChart } from "./chart.js";
+import { type Scale, scaleOf, shareAlong, tickText } from "./scale.js";
 
 /** In CSS pixels, by the share of a wide page's row. A third fits a phone, so text is never scaled down far. */
 const SIZES = {
@@ -16,6 +18,8 @@ export type Size = keyof typeof SIZES;
 const TILE = { width: 34, height: 26 };
 const CHARACTER_WIDTH = 6.4;
 const LONGEST_LABEL = 20;
+/** How much of a chart's width the limit's label covers. */
+const LABEL_SHARE = 0.35;
 /** With more dots than this, they are drawn smaller, and only those within the SLO keep their hover text. */
 const CROWD = 150;
 
@@ -105,8 +109,15 @@ function xyPlot(chart: XyChart, size: { width: number; height: number }): Plot.P
   const inView = (value: number) => clamp(value, ...y.domain);
   const isCrowded = dots.length > CROWD;
   const title = (dot: Dot) => (isCrowded && dot.marker === "fail" ? undefined : dot.title);
-  const tickWidth = Math.max(...y.ticks.map((tick) => formatTick(tick).length)) * CHARACTER_WIDTH;
-  const axis = { labelArrow: "none", tickSize: 0, tickFormat: formatTick } as const;
+  const tickWidth = Math.max(...y.ticks.map((tick) => tickText(y, tick).length)) * CHARACTER_WIDTH;
+  // The labels are given as text: from a tickFormat, a log scale would drop some.
+  const axis = (scale: Scale) =>
+    ({
+      labelArrow: "none",
+      tickSize: 0,
+      ticks: scale.ticks,
+      text: (tick: number) => tickText(scale, tick),
+    }) as const;
   const shares = [0, 0.25, 0.5, 0.75, 1];
   return {
     ...size,
@@ -115,26 +126,25 @@ function xyPlot(chart: XyChart, size: { width: number; height: number }): Plot.P
     marginLeft: Math.max(34, tickWidth + 10),
     marginRight: fullUse ? 42 : 14,
     x: { type: x.type, domain: x.domain, inset: 12 },
-    y: { type: y.type, domain: y.domain, insetTop: 10, insetBottom: chart.y.log ? 10 : 0 },
+    y: { type: y.type, domain: y.domain, insetTop: 10, insetBottom: 8 },
     marks: [
       Plot.gridY({ ticks: y.ticks, stroke: "var(--rule)", strokeOpacity: 1 }),
       Plot.gridX({ ticks: x.ticks, stroke: "var(--rule)", strokeOpacity: 0.5 }),
       Plot.axisX({
-        ...axis,
-        ticks: x.ticks,
+        ...axis(x),
         label: chart.x.label,
         labelAnchor: "center",
         tickPadding: 6,
         labelOffset: 35,
       }),
-      Plot.axisY({ ...axis, ticks: y.ticks, label: chart.y.label, tickPadding: 5 }),
+      Plot.axisY({ ...axis(y), label: chart.y.label, tickPadding: 5 }),
       fullUse
         ? Plot.axisY({
-            ...axis,
+            ...axis(y),
             anchor: "right",
             label: "Utilisation",
             ticks: shares.map((share) => share * fullUse),
-            tickFormat: (value: number) => formatPercent(value / fullUse),
+            text: (value: number) => formatPercent(value / fullUse),
           })
         : null,
       Plot.areaY(band, { x: "x", y1: ({ low }) => inView(low), y2: ({ high }) => inView(high), ...BAND }),
@@ -146,7 +156,7 @@ function xyPlot(chart: XyChart, size: { width: number; height: number }): Plot.P
         ? Plot.text([rule], {
             y: "y",
             text: "label",
-            ...ruleLabelPlace(rule.y, dots, y.domain),
+            ...clearPlace(rule.y, marks, x, y),
             fill: "var(--ink)",
             stroke: "var(--paper)",
             fontWeight: 600,
@@ -166,67 +176,21 @@ function xyPlot(chart: XyChart, size: { width: number; height: number }): Plot.P
   };
 }
 
-/** The label goes on the side of the limit where the first dot is not. */
-function ruleLabelPlace(
-  limit: number,
-  dots: readonly Dot[],
-  [low]: readonly [number, number],
-): Plot.TextOptions {
-  const startsAbove = (dots[0]?.y ?? 0) > limit && limit > low;
-  return { frameAnchor: "left", dx: 4, dy: startsAbove ? 9 : -8 };
-}
-
-function scaleOf({ log, domain, ticks }: Axis, values: readonly number[], mostTicks: number) {
-  const [least, most] = domain ?? [log ? Math.min(...values) : 0, Math.max(...values)];
-  if (!log || !(least > 0 && Number.isFinite(most))) {
-    const [low, high] = ticks ? [Math.min(...values), most] : [0, most > 0 ? most : 1];
-    return {
-      type: "linear" as const,
-      domain: [low, high] as [number, number],
-      ticks: ticks ?? linearTicks(0, high, mostTicks),
-    };
-  }
-  // A domain of one value has no scale, and a very narrow one makes noise look like a trend.
-  const widen = Math.sqrt(Math.max(1, 2 / (most / least)));
-  const [low, high] = [least / widen, most * widen];
-  return {
-    type: "log" as const,
-    domain: [low, high] as [number, number],
-    ticks: logTicks(low, high, mostTicks, values),
+/** For the limit's label: the end of the line that marks keep furthest from, on the side away from the nearest. */
+function clearPlace(limit: number, marks: Line["points"], x: Scale, y: Scale): Plot.TextOptions {
+  const gapAt = (end: number) => {
+    const near = marks.filter((mark) => Math.abs(shareAlong(x, mark.x) - end) < LABEL_SHARE);
+    return (
+      minBy(
+        near.map((mark) => shareAlong(y, mark.y) - shareAlong(y, limit)),
+        Math.abs,
+      ) ?? -1
+    );
   };
-}
-
-function linearTicks(low: number, high: number, most: number): number[] {
-  const magnitude = 10 ** Math.floor(Math.log10((high - low) / most));
-  const step = ([1, 2, 2.5, 5].find((digit) => (high - low) / (digit * magnitude) < most) ?? 10) * magnitude;
-  const first = Math.ceil(low / step);
-  return Array.from({ length: Math.floor(high / step) - first + 1 }, (_, i) => (first + i) * step);
-}
-
-/** Powers of two where the data lies on them; else the densest of 1-2-5, 1-3 and whole decades that fits. */
-function logTicks(low: number, high: number, most: number, values: readonly number[]): number[] {
-  const series = (base: number, digits: readonly number[]) => {
-    const [first, last] = [
-      Math.floor(Math.log(low) / Math.log(base)),
-      Math.ceil(Math.log(high) / Math.log(base)),
-    ];
-    const powers = Array.from({ length: last - first + 1 }, (_, i) => base ** (first + i));
-    return powers
-      .flatMap((power) => digits.map((digit) => digit * power))
-      .filter((tick) => tick >= low * 0.999 && tick <= high * 1.001);
-  };
-  const isBinary = [Math.min(...values), Math.max(...values)].every((value) =>
-    Number.isInteger(Math.log2(value)),
-  );
-  const choices = isBinary ? [series(2, [1])] : [series(10, [1, 2, 5]), series(10, [1, 3]), series(10, [1])];
-  const ticks = choices.find(({ length }) => length <= most) ?? choices.at(-1) ?? [];
-  if (ticks.length < 3 && high / low < 10) return linearTicks(low, high, Math.min(most, 4));
-  return ticks.filter((_, i) => i % Math.ceil(ticks.length / most) === 0);
-}
-
-function formatTick(value: number): string {
-  if (value >= 1e6 && value % 1e4 === 0) return `${formatNumber(value / 1e6)}M`;
-  return value >= 1e4 && value % 100 === 0 ? `${formatNumber(value / 1e3)}k` : formatNumber(value);
+  const [left, right] = [gapAt(0), gapAt(1)];
+  const isLeft = Math.abs(left) >= Math.min(Math.abs(right), LABEL_SHARE / 2);
+  const isBelow = (isLeft ? left : right) > 0 && shareAlong(y, limit) > 0.05;
+  return { frameAnchor: isLeft ? "left" : "right", dx: isLeft ? 4 : -4, dy: isBelow ? 9 : -8 };
 }
 
 function tilePlot({ x, y, tiles }: TileChart): Plot.PlotOptions {
@@ -242,7 +206,7 @@ function tilePlot({ x, y, tiles }: TileChart): Plot.PlotOptions {
   };
   const tileWidth = Math.max(
     TILE.width,
-    longest(x.values) + 8,
+    longest([...x.values, ...tiles.map(({ label }) => label)]) + 12,
     (x.label.length * CHARACTER_WIDTH) / x.values.length,
   );
   const axis = ({ label, values }: TileChart["x"]) =>
@@ -273,7 +237,7 @@ function tilePlot({ x, y, tiles }: TileChart): Plot.PlotOptions {
       }),
       Plot.text(tiles, {
         ...place,
-        text: "letter",
+        text: "label",
         fontWeight: 600,
         pointerEvents: "none",
         fill: ({ wasRun }) => (wasRun ? "var(--paper)" : "var(--ink)"),

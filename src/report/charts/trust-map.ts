@@ -10,7 +10,7 @@ import { subjectOf } from "../points.js";
 import type { TileChart } from "./chart.js";
 
 /** Past these, tiles or panels get too small or too many to read. */
-const MOST = { columns: 10, rows: 25, panels: 24, cells: 1000 };
+const MOST = { columns: 10, spelt: 4, rows: 25, panels: 24, cells: 1000 };
 
 interface Placed {
   readonly cell: string;
@@ -42,6 +42,7 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
   const panels = [
     ...groupBy(cells, (cell) => rest.map((knob) => `${knob} ${labelOf(cell, knob)}`).join(", ")),
   ];
+  const isRoomy = panels.length === 1 && labelsOf(across).length <= MOST.spelt;
   const charts = panels.slice(0, MOST.panels).map(([title, members]): TileChart => {
     const used = new Set(members.map((cell) => labelOf(cell, down)));
     const all = labelsOf(down);
@@ -59,14 +60,15 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
           y: labelOf(cell, down),
           trusted: cell.verdict !== MEASURE,
           wasRun: cell.wasRun,
-          letter: letters.get(cell.verdict) ?? "",
+          label: (isRoomy ? undefined : letters.get(cell.verdict)) ?? cell.verdict,
           title: `${cell.cell}: ${cell.verdict}`,
         })),
     };
   });
   const hidden = cells.length - charts.reduce((count, { tiles }) => count + tiles.length, 0);
   const note = [
-    `Trust map: ${[...letters].map(([verdict, letter]) => `${letter} is ${verdict}`).join(", ")}.`,
+    !isRoomy &&
+      `Trust map: ${[...letters].map(([verdict, letter]) => `${letter} is ${verdict}`).join(", ")}.`,
     cells.some(({ wasRun }) => !wasRun) &&
       "A pale tile was never run: it is trusted only through its neighbours.",
     hidden > 0 && `${hidden} more cells do not fit.`,

@@ -86,7 +86,7 @@ function costChart(key: string, costs: readonly ConnectorCost[], findings: Findi
     kind: "xy",
     title: `${key.slice(0, -3)} by connector`,
     x: { label: loadTitle(first.plain.point), log: true },
-    y: { label: `${key.slice(0, -3)} (ms)` },
+    y: { label: `${key.slice(0, -3)} (ms)`, log: true },
     dots: series.flatMap((line) => line.points),
     lines: series,
     legend: resultLegend(findings),

@@ -153,7 +153,7 @@ function adviceFact(advice: Disaggregation | undefined): Fact {
   if (advice === undefined) {
     return {
       label,
-      text: "to weigh it, give the workload's lengths, and serving results with and without a connector",
+      text: "to weigh it, add serving results that state their lengths, with and without a connector",
     };
   }
   const { cost, sentence } = advice;

@@ -43,10 +43,10 @@ export function knobsSection(findings: Findings): Section | undefined {
       ),
       ...text(
         untested.length > 0 &&
-          `Nothing here shows the effect of changing only ${joined(
-            untested.map(({ knob, chosen }) => `${knob} (${chosen})`),
+          `Not known: the effect of ${joined(
+            untested.map(({ knob }) => knob),
             "or",
-          )}.`,
+          )} alone, as no other value was run or could be predicted.`,
       ),
     ],
   };

@@ -1,7 +1,7 @@
 /** Each limited metric against load, for the leading cells, on shared axes. */
 import { isDefined } from "../../core/collections.js";
 import { counted } from "../../core/format.js";
-import { loadKeys, loadOf, partOf } from "../../core/point.js";
+import { errorRateOf, loadKeys, loadOf, partOf } from "../../core/point.js";
 import { formatMetric, type SloTerm } from "../../core/slo.js";
 import type { Prediction, Ranked } from "../../search/types.js";
 import type { XyChart } from "../charts/chart.js";
@@ -16,7 +16,8 @@ const MOST_TERMS = 2;
 /** Predictions for each cell's band. */
 const BAND_STEPS = 16;
 
-export function latencySection(findings: Findings): Section | undefined {
+/** `keyChart` is the first chart again, on axes of its own. */
+export function latencySection(findings: Findings): (Section & { keyChart?: XyChart }) | undefined {
   const champions = championsOf(findings).filter(({ point }) => loadValueOf(point) !== undefined);
   const [subject] = champions;
   if (subject === undefined) return undefined;
@@ -34,27 +35,31 @@ export function latencySection(findings: Findings): Section | undefined {
     .slice(0, MOST_TERMS)
     .map(({ term }) => term);
   const more =
-    champions.length > cells.length && `The first ${cells.length} of ${counted(champions.length, "cell")}.`;
-  const blocks = terms.flatMap((term) => {
-    const drawn = cells
+    champions.length > cells.length && `The leading ${cells.length} of ${counted(champions.length, "cell")}.`;
+  const rows = terms.map((term) =>
+    cells
       .map(({ champion, curve, predictions }) => chartOf(term, champion, curve, predictions, findings))
-      .filter(({ dots }) => dots.length > 0);
-    return charts(onSharedAxes(drawn), more || undefined);
-  });
+      .filter(({ dots }) => dots.length > 0),
+  );
   const isLatency = terms.every((term) => term.kind === "latency");
-  return { title: `${isLatency ? "Latency" : "The SLO"} against load`, blocks };
+  return {
+    title: `${isLatency ? "Latency" : "The SLO"} against load`,
+    blocks: rows.flatMap((drawn, row) => charts(onSharedAxes(drawn), (row === 0 && more) || undefined)),
+    keyChart: onSharedAxes(rows[0]?.slice(0, 1) ?? [])[0],
+  };
 }
 
 type Curve = ReturnType<typeof curveOf>;
 
-/** Over the loads that were tried, or around the only one. */
+/** Over the loads that gave a figure, and further where they are few or none of them fails. */
 function predictionsAlong({ point }: Ranked, curve: Curve, findings: Findings): Prediction[] {
   const kind = loadOf(point)?.kind;
-  const [first, last] = [curve[0]?.load, curve.at(-1)?.load];
+  const top = curve.findLast(({ ranked }) => errorRateOf(ranked.point) !== 1);
+  const [first, last] = [curve[0]?.load, top?.load];
   if (findings.mode === "ablation" || !first || !last || !kind || kind === "all-at-once") return [];
-  const [low, high] = first === last ? [first / 4, last * 1.5] : [first, last];
+  const [low, high] = [curve.length < 3 ? first / 2 : first, top?.ranked.result === "fail" ? last : last * 2];
   const loads = Array.from({ length: BAND_STEPS }, (_, i) => low * (high / low) ** (i / (BAND_STEPS - 1)))
-    .concat(curve.length <= BAND_STEPS ? curve.map(({ load }) => load) : [])
+    .concat(curve.length <= BAND_STEPS ? curve.map(({ load }) => Math.min(load, high)) : [])
     .map((load) => (kind === "rate" ? Number(load.toPrecision(4)) : Math.max(1, Math.round(load))))
     .sort((a, b) => a - b);
   const cell = partOf(point, "scenario", "knob", "price");
@@ -102,9 +107,12 @@ function chartOf(
 /** The dots, the limit and the fitted line set the scale. A wide band is clipped, so that it cannot flatten them. */
 function onSharedAxes(drawn: readonly XyChart[]): XyChart[] {
   const marks = drawn.flatMap(({ dots, lines = [] }) => [...dots, ...lines.flatMap(({ points }) => points)]);
+  const floors = drawn.flatMap(({ band = [] }) =>
+    band.slice(0, 1).map(({ low, high }) => Math.max(low, high / 4)),
+  );
   const extent = (values: readonly number[], log?: boolean): [number, number] => {
     const usable = values.filter((value) => !log || value > 0);
-    return [log ? Math.min(...usable) : 0, Math.max(...usable)];
+    return [Math.min(...usable), Math.max(...usable)];
   };
   return drawn.map((chart) => ({
     ...chart,
@@ -115,6 +123,9 @@ function onSharedAxes(drawn: readonly XyChart[]): XyChart[] {
         true,
       ),
     },
-    y: { ...chart.y, domain: extent([...marks.map(({ y }) => y), chart.rule?.y ?? 0], chart.y.log) },
+    y: {
+      ...chart.y,
+      domain: extent([...marks.map(({ y }) => y), ...floors, chart.rule?.y ?? 0], chart.y.log),
+    },
   }));
 }

@@ -1,14 +1,14 @@
 /** The points other than the recommendation: runners-up, a plan's ranking, failures and the full table. */
 import { groupBy } from "../../core/collections.js";
-import { counted, formatLoad, formatPercent } from "../../core/format.js";
+import { counted, formatLoad } from "../../core/format.js";
 import type { Ranked } from "../../search/types.js";
 import { type Block, type Column, firstOf, list, note, type Section, table } from "../document.js";
 import type { Findings } from "../findings.js";
 import { championsOf, isOverloaded, isWithinSlo, loadValueOf } from "../points.js";
-import { describe, formatHeadroom, pointColumns, RESULT_WORDS } from "../words.js";
+import { describe, formatHeadroom, formatShare, pointColumns, RESULT_WORDS } from "../words.js";
 
 const ALL_POINTS = "artifacts/points.csv";
-const MOST_ROWS = { terminal: 5, runnersUp: 10, plan: 25, failures: 25, points: 300 };
+const MOST_ROWS = { terminal: 5, runnersUp: 10, plan: 15, failures: 25, points: 300 };
 /** Logs of one cause are much alike, so a few are enough. */
 const MOST_LOGS = 3;
 const LOG_LINES = 12;
@@ -41,8 +41,7 @@ function whyItLost(ranked: Ranked, { answer: { best, ties }, objective }: Findin
   if (ranked.objective === undefined || !best.objective) return doubt ?? "its throughput is not known";
   const shortfall = 1 - ranked.objective / best.objective;
   if (shortfall < 0) return doubt ?? "a tie";
-  const share = formatPercent(Math.round(shortfall * 1000) / 1000);
-  return `serves ${share} less per ${objective === "cost" ? "dollar" : "GPU"}`;
+  return `serves ${formatShare(shortfall)} less per ${objective === "cost" ? "dollar" : "GPU"}`;
 }
 
 function headroomAgainst(tie: Ranked, best: Ranked): string {

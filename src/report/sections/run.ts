@@ -55,7 +55,7 @@ export function trialsSection(findings: Findings): Section {
       spending.saved > 0 &&
         `; ${formatNumber(spending.saved)} of ${counted(candidates, isReplay ? "recorded point" : "cell")} went untried`,
       ".",
-      stopReason && ` It stopped: ${stopReason.replace(/\.$/, "")}.`,
+      stopReason && ` Why it stopped:  ${stopReason.replace(/\.$/, "")}.`,
     ]
       .filter(Boolean)
       .join("");
@@ -122,7 +122,7 @@ function progressChart(findings: Findings): XyChart | undefined {
   return {
     kind: "xy",
     title: "Best so far, by trial",
-    x: { label: "Trial", ticks: dots.map(({ x }) => x).filter((_, i) => i % every === 0) },
+    x: { label: "Trial", tight: true, ticks: dots.map(({ x }) => x).filter((_, i) => i % every === 0) },
     y: { label: objectiveTitle(findings) + (mode === "simulated" ? " (simulated)" : "") },
     dots,
     lines: [{ style: "steps", points: steps }],

@@ -1,6 +1,6 @@
 /** The Pareto front of all cells, and one cell's four curves as an MLPerf Endpoints page draws them. */
 import { isDefined } from "../../core/collections.js";
-import { formatPercent } from "../../core/format.js";
+
 import { outputTokSOf } from "../../core/objective.js";
 import { readPercentile, tokSPerUserOf } from "../../core/reading.js";
 import type { Axis, XyChart } from "../charts/chart.js";
@@ -9,7 +9,7 @@ import { charts, note, type Section, table } from "../document.js";
 import type { Findings } from "../findings.js";
 import type { Tradeoff } from "../pareto.js";
 import { curveOf, originOf, subjectOf } from "../points.js";
-import { loadColumns, loadTitle, optional, RESULT_WORDS } from "../words.js";
+import { formatShare, loadColumns, loadTitle, optional, RESULT_WORDS } from "../words.js";
 
 const MOST_ROWS = 25;
 
@@ -19,7 +19,7 @@ export function paretoSection(tradeoffs: readonly Tradeoff[], findings: Findings
   const chart: XyChart = {
     kind: "xy",
     title: "Throughput per GPU against tokens/s per user",
-    x: { label: "Tok/s per user" },
+    x: { label: "Tok/s per user", tight: true },
     y: { label: "Output tok/s per GPU" },
     dots: tradeoffs
       .map(({ ranked, tokSPerUser, tokSPerGpu }) => dotOf(ranked, tokSPerUser, tokSPerGpu, findings))
@@ -91,7 +91,7 @@ export function curvesSection(findings: Findings): Section | undefined {
     title: `Load curves of ${subject.cell}`,
     blocks: [
       ...charts([
-        curve("System tok/s against tok/s per user", perUser, system),
+        curve("System tok/s against tok/s per user", { ...perUser, tight: true }, system),
         curve(`System tok/s ${against}`, load, system),
         curve(`Tok/s per user ${against}`, load, perUser),
         curve(`TTFT p95 ${against}`, load, ttft),
@@ -107,7 +107,7 @@ export function curvesSection(findings: Findings): Section | undefined {
             ({ ttftMs, isExact }) =>
               ttftMs === undefined ? undefined : `${isExact ? "" : "~"}${optional(ttftMs)} ms`,
           ],
-          ["Utilisation", ({ tokS }) => formatPercent(Math.round((1000 * tokS) / peak) / 1000)],
+          ["Utilisation", ({ tokS }) => formatShare(tokS / peak)],
           ["SLO", ({ ranked }) => RESULT_WORDS[ranked.result]],
           ["Evidence", ({ ranked }) => originOf(ranked)],
         ],

@@ -141,7 +141,7 @@ export function nextSection(findings: Findings): Section | undefined {
   const trials = findings.next.flatMap(
     ({ prediction: { setup, passProbability, evidence, metrics }, command: line }) => {
       const chance = formatPercent(Math.min(0.99, Math.max(0.01, Number(passProbability.toFixed(2)))));
-      const odds = Object.keys(metrics).length > 0 ? `, with a ${chance} chance to pass (${evidence})` : "";
+      const odds = Object.keys(metrics).length > 0 ? `, ${chance} likely to pass (${evidence})` : "";
       return command(describe({ cell: findings.nameOf(setup), point: setup }) + odds, line);
     },
   );
