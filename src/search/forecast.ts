@@ -25,7 +25,11 @@ export interface Forecast {
   simulate: Trend;
 }
 
-export const TUNE = { maxPoints: 6, prior: { parametric: 1, "profile-only": 1, calibrated: 1 } };
+export const TUNE = {
+  maxPoints: 6,
+  spread: { parametric: 1.5, "profile-only": 0.75, calibrated: 1 },
+  prior: { parametric: 1, "profile-only": 1, calibrated: 1 },
+};
 /** The cost of a Gaussian process grows with the cube of this. */
 const MAX_SURFACE_POINTS = 150;
 const MAX_VALIDATION_POINTS = 40;
@@ -94,7 +98,7 @@ function surfacesOver(
       // With no point that speaks of a latency, the parametric trend would only repeat its priors.
       if (name === PARAMETRIC && !samples.some(({ point }) => observe(point, metric))) return undefined;
       const trend = cached(trends, name, () => trendOf(name));
-      return trend && fitSurface(samples, metric, trend);
+      return trend && fitSurface(samples, metric, trend, TUNE.spread[name]);
     });
 }
 

@@ -16,21 +16,25 @@ import { pressureOf, replicasOf, type Site } from "./sites.js";
 import type { Sample, Trend } from "./surface.js";
 
 /** Each parameter's typical value, and the standard deviation of its logarithm across deployments. */
-const PRIORS = {
-  /** Reading 45 GB of weights at the reference bandwidth. */
-  workMs: [15, 1.5],
+export const PRIORS = {
+  /** Reading the weights, and computing a token, against the GPU's peak. */
+  read: [1.25, 0.3],
+  compute: [1.4, 0.55],
   /** Kernel launches, sampling and scheduling. */
-  serialMs: [4, 0.7],
-  /** Added to the serial part by each doubling of TP, as a share of it. */
-  allReduce: [0.1, 1],
-  bandwidthPower: [0.9, 0.2],
-  perSequence: [1, 1],
-  perSequenceSerial: [0.6, 0.7],
-  batchPower: [0.95, 0.2],
-  prefill: [1, 1],
-  prefillSerial: [0.8, 0.7],
-  crowding: [2.5, 0.8],
-  crowdingPower: [0.85, 0.25],
+  serialMs: [4, 0.8],
+  /** Added to the serial part by each doubling of TP, each prompt token and each sequence, as shares of it. */
+  allReduce: [0.15, 1.1],
+  tokenSerial: [0.002, 0.8],
+  sequenceSerial: [0.007, 0.8],
+  bandwidthPower: [0.95, 0.15],
+  perSequence: [1, 0.5],
+  batchPower: [0.9, 0.15],
+  prefill: [1, 0.5],
+  /** How far the stand-ins for an unknown GPU or model are off. */
+  unknownGpu: [1, 2],
+  unknownModel: [1, 1.5],
+  crowding: [2.5, 0.9],
+  crowdingPower: [0.8, 0.15],
   /** Generous, so that the trend foresees no full cache until a measurement shows one. */
   kvTokens: [2e6, 2],
   /** Added to a step by eager mode and by a KV connector, as shares of the serial part. */
@@ -44,7 +48,7 @@ const PRIORS = {
 type Parameters = Readonly<Record<keyof typeof PRIORS, number>>;
 const NAMES = Object.keys(PRIORS) as (keyof Parameters)[];
 
-/** An H100's bandwidth and memory, roughly. Any unknown GPU is taken for one. */
+/** An H100's bandwidth and memory, roughly. */
 const REFERENCE = { bandwidthGbS: 3000, memoryGb: 80 };
 /** Lengths for a workload that states none. The fitted parameters make up for the guess. */
 const ASSUMED = { inputLen: 1024, outputLen: 256, concurrency: 16, allAtOnce: 1000, trialMs: 60_000 };
@@ -52,12 +56,14 @@ const ASSUMED = { inputLen: 1024, outputLen: 256, concurrency: 16, allAtOnce: 10
 const RIDGE_TOKENS = 200;
 /** Cached tokens whose keys and values are as large as the weights. */
 const CACHED_TOKENS_PER_WEIGHTS = 200_000;
+/** About this many sequences in a step touch all the experts of a mixture. */
+const BATCH_USING_ALL_EXPERTS = 64;
 /** The batch at which the powers of the batch size are anchored, so that they do not also change the level. */
 const ANCHOR_BATCH = 32;
 /** Standard deviations of the logs of single requests' latencies. */
 const SPREAD = { prefill: 0.3, wait: 0.8, tpot: 0.1, e2e: 0.15 };
 /** The scatter about this trend that is normal, in log units. Residuals beyond it count linearly. */
-const SCATTER = { ttft: 0.2, other: 0.08, misses: 1 };
+export const SCATTER = { ttft: 0.2, other: 0.08, misses: 1 };
 
 interface State {
   readonly prefillMs: number;
@@ -76,20 +82,31 @@ function softMin(a: number, b: number): number {
 }
 
 function stateAt(p: Parameters, { place, load }: Site): State {
-  const { setup, gpu = REFERENCE } = place;
+  const { setup, hardware, weights } = place;
+  const { model, gpu, modelIs, gpuIsKnown } = hardware;
   const { tp = 1, pp = 1, input_len: inputLen = ASSUMED.inputLen } = setup;
   const outputLen = setup.output_len ?? ASSUMED.outputLen;
   const replicas = replicasOf(setup);
 
-  const workMs = p.workMs / (tp * (gpu.bandwidthGbS / REFERENCE.bandwidthGbS) ** p.bandwidthPower);
-  const serialMs = p.serialMs * (1 + p.allReduce * Math.log2(tp));
+  const guessed = (gpuIsKnown ? 1 : p.unknownGpu) * (modelIs === "unknown" ? p.unknownModel : 1);
+  const bytesPerMs =
+    1e6 * REFERENCE.bandwidthGbS * (gpu.bandwidthGbS / REFERENCE.bandwidthGbS) ** p.bandwidthPower;
+  const msPerBit = guessed / (8 * tp * bytesPerMs);
+  // A batch touches more experts than one token does, and fewer than all.
+  const readMs = p.read * msPerBit * weights.bits * model.activeParameters ** 0.8 * model.parameters ** 0.2;
+  const tokenMs = (p.compute * msPerBit * weights.computeBits * model.activeParameters) / RIDGE_TOKENS;
+  const serialMs =
+    p.serialMs * (1 + p.allReduce * Math.log2(tp)) * (gpuIsKnown ? 1 : Math.sqrt(p.unknownGpu));
   const hasConnector = setup.kv_connector !== undefined && setup.kv_connector !== "none";
   const extra = (setup.enforce_eager ? p.eager : 0) + (hasConnector ? p.connector : 0);
-  const stepMs = workMs + serialMs * (1 + extra);
-  const stepsPerSequence =
-    (1 + inputLen / outputLen) / RIDGE_TOKENS + (inputLen + outputLen / 2) / CACHED_TOKENS_PER_WEIGHTS;
-  const perSequenceMs = p.perSequence * stepsPerSequence * (workMs / pp + serialMs * p.perSequenceSerial);
-  const aloneMs = p.prefill * (1 + inputLen / RIDGE_TOKENS) * (workMs + serialMs * p.prefillSerial);
+  const stepMs = readMs + serialMs * (1 + extra);
+  const promptMs = inputLen * (tokenMs + serialMs * p.tokenSerial);
+  const cacheMs = (readMs * (inputLen + outputLen / 2)) / CACHED_TOKENS_PER_WEIGHTS;
+  const expertsMs =
+    (msPerBit * weights.bits * (model.parameters - model.activeParameters)) / BATCH_USING_ALL_EXPERTS;
+  const perSequenceMs =
+    p.perSequence * ((promptMs / outputLen + cacheMs + expertsMs) / pp + serialMs * p.sequenceSerial);
+  const aloneMs = p.prefill * (promptMs + 2 * stepMs);
   const kvTokens = (p.kvTokens * tp * pp * gpu.memoryGb) / REFERENCE.memoryGb;
   const slots = Math.max(1, softMin(kvTokens / (inputLen + outputLen), setup.max_num_seqs ?? Infinity));
 
@@ -204,14 +221,16 @@ export function fitParametric(samples: readonly Sample[], metrics: readonly Metr
   const fits =
     full < 0 && heaviest > 0 ? [roomy, fitFrom(roomy.with(NAMES.indexOf("kvTokens"), full))] : [roomy];
   const p = parametersOf(minBy(fits, (scores) => sumOfSquares(residuals(scores))) ?? roomy);
+  (globalThis as any).lastP = p;
   return (site, metric) => Math.log(valueAt(p, site, metric));
 }
 
 /** For each reference GPU's worth of memory; 0 where the load does not say. */
 function tokensInFlight(site: Site): number {
   if (site.load === undefined || site.load.kind === "rate") return 0;
-  const { setup, gpu = REFERENCE } = site.place;
+  const { setup, hardware } = site.place;
   const length = (setup.input_len ?? ASSUMED.inputLen) + (setup.output_len ?? ASSUMED.outputLen);
-  const memory = ((setup.tp ?? 1) * (setup.pp ?? 1) * replicasOf(setup) * gpu.memoryGb) / REFERENCE.memoryGb;
+  const memory =
+    ((setup.tp ?? 1) * (setup.pp ?? 1) * replicasOf(setup) * hardware.gpu.memoryGb) / REFERENCE.memoryGb;
   return (Math.min(pressureOf(site), setup.max_num_seqs ?? Infinity) * length) / memory;
 }

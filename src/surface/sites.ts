@@ -1,15 +1,18 @@
 /** Where a setup lies among others: its cell and lengths as coordinates, and its load. */
-import { findGpu, type GpuSpec } from "../catalog/gpus.js";
+import { type WeightFormat, weightFormatOf } from "../catalog/precision.js";
 import { cellKey } from "../core/cell.js";
 import type { Context } from "../core/context.js";
 import { gpusOf, type Load, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
+import { type Hardware, hardwareOf } from "../sim/stand-ins.js";
 
 /** A setup but for its load. */
 export interface Place {
   readonly setup: Setup;
   /** Its `cellKey`. */
   readonly cell: string;
-  readonly gpu?: GpuSpec;
+  /** Typical stand-ins take the place of a model or a GPU that the catalog lacks. */
+  readonly hardware: Hardware;
+  readonly weights: WeightFormat;
   /** A number is a position on its axis; a string only equals another or does not. */
   readonly coordinates: ReadonlyMap<string, number | string>;
 }
@@ -24,7 +27,7 @@ export interface Site {
  * their behaviour in common. Knobs that change the cost of every step are far; limits that matter only when
  * they bind are near, because the trend already knows when they do.
  */
-const STRIDES: Readonly<Record<string, number>> = {
+export const STRIDES: Readonly<Record<string, number>> = {
   tp: 0.7,
   pp: 0.7,
   replicas: 0.4,
@@ -59,13 +62,14 @@ export function siteFinder(context: Context): (point: Point) => Site {
 }
 
 function placeOf(setup: Setup, context: Context): Place {
-  const gpu = findGpu(String(setup.gpu ?? context.gpu?.name ?? ""), context);
+  const hardware = hardwareOf(setup, context);
+  const { gpu, gpuIsKnown, model } = hardware;
   const axes: Point = {
     tp: 1,
     pp: 1,
     ...partOf(setup, "scenario", "knob"),
     replicas: replicasOf(setup),
-    ...(gpu && { gpu: gpu.name, bandwidth: gpu.bandwidthGbS }),
+    ...(gpuIsKnown && { gpu: gpu.name, bandwidth: gpu.bandwidthGbS }),
   };
   const coordinates = new Map<string, number | string>();
   for (const [key, value] of Object.entries(axes)) {
@@ -73,7 +77,7 @@ function placeOf(setup: Setup, context: Context): Place {
     const isAmount = typeof value === "number" && value > 0;
     coordinates.set(key, isAmount ? strideOf(key) * Math.log2(value) : String(value));
   }
-  return { setup, cell: cellKey(setup), gpu, coordinates };
+  return { setup, cell: cellKey(setup), hardware, weights: weightFormatOf(setup, model), coordinates };
 }
 
 function strideOf(key: string): number {

@@ -25,6 +25,8 @@ export type Surface = (site: Site) => Omit<Component, "weight"> | undefined;
 interface Parts {
   /** The same everywhere. */
   readonly shared: number;
+  /** Changes slowly from cell to cell. */
+  readonly byRegion: number;
   readonly byCell: number;
   readonly byLoad: number;
   readonly byBoth: number;
@@ -32,30 +34,31 @@ interface Parts {
 
 interface Doubt {
   readonly level: Parts;
-  readonly load: Parts;
   readonly noise: number;
 }
 
-/** Decode speed is steady and repeats to a percent or two. */
+/*
+ * Round figures near those that best predict held-out rows of public benchmark tables from up to a dozen others,
+ * with a calibrated simulator as the trend. The data rescales them.
+ */
+export const LOAD_ERROR: Parts = { shared: 0.15, byRegion: 0.1, byCell: 0.1, byLoad: 0.1, byBoth: 0.1 };
+/** Decode speed is steady, and repeats to a percent or two. */
 export const STEADY: Doubt = {
-  level: { shared: 0.2, byCell: 0.1, byLoad: 0.04, byBoth: 0.03 },
-  load: { shared: 0.3, byCell: 0.15, byLoad: 0.15, byBoth: 0.12 },
-  noise: 0.015,
+  level: { shared: 0.1, byRegion: 0.06, byCell: 0.06, byLoad: 0.08, byBoth: 0.05 },
+  noise: 0.02,
 };
 /** Time to first token also depends on how arrivals happen to collide. */
 export const JUMPY: Doubt = {
-  level: { shared: 0.4, byCell: 0.15, byLoad: 0.15, byBoth: 0.1 },
-  load: { shared: 0.3, byCell: 0.15, byLoad: 0.15, byBoth: 0.12 },
-  noise: 0.05,
+  level: { shared: 0.2, byRegion: 0.1, byCell: 0.06, byLoad: 0.15, byBoth: 0.14 },
+  noise: 0.04,
 };
 /** A server that keeps up has no backlog, whatever its cell; only its capacity is in doubt. */
 const CAPACITY_ONLY: Doubt = {
-  ...STEADY,
-  level: { shared: 0.002, byCell: 0.002, byLoad: 0, byBoth: 0 },
+  level: { shared: 0, byRegion: 0, byCell: 0, byLoad: 0, byBoth: 0 },
   noise: 0.005,
 };
 
-export const TUNE = { loadReach: 2.5, rateReach: 1.5, maxSlope: 4 };
+export const TUNE = { loadReach: 2.5, rateReach: 1.5, maxSlope: 4, region: 4, strange: 3 };
 /** Added where the samples state only other statistics of the latency. */
 const STAND_IN_SD = 0.3;
 /** The step in load over which the trend's slope is taken. */
@@ -98,28 +101,51 @@ function likeness(distance: number): number {
   return (1 + r) * Math.exp(-r);
 }
 
-function covarianceOf({ level, load }: Doubt, a: Located, b: Located, cells: number): number {
-  const loads = a.site.load?.kind === b.site.load?.kind ? likeness(Math.abs(a.position - b.position)) : 0;
-  const total = ({ shared, byCell, byLoad, byBoth }: Parts) =>
-    shared * shared + byCell * byCell * cells + (byLoad * byLoad + byBoth * byBoth * cells) * loads;
-  return total(level) + a.slope * b.slope * total(load);
+type Likeness = readonly [cell: number, region: number];
+
+function likenessOf(a: Place, b: Place): Likeness {
+  const distance = distanceBetween(a, b);
+  return [likeness(distance), likeness(distance / TUNE.region)];
 }
 
-export function fitSurface(samples: readonly Sample[], metric: Metric, trend: Trend): Surface {
+function covarianceOf({ level }: Doubt, a: Located, b: Located, [cells, region]: Likeness): number {
+  const loads = a.site.load?.kind === b.site.load?.kind ? likeness(Math.abs(a.position - b.position)) : 0;
+  const total = ({ shared, byRegion, byCell, byLoad, byBoth }: Parts) =>
+    shared * shared +
+    byRegion * byRegion * region +
+    byCell * byCell * cells +
+    (byLoad * byLoad + byBoth * byBoth * cells) * loads;
+  return total(level) + a.slope * b.slope * total(LOAD_ERROR);
+}
+
+function isStrange({ hardware, setup }: Place): boolean {
+  return (
+    hardware.modelIs !== "known" || !hardware.gpuIsKnown || !/vllm|sglang|trt/i.test(setup.engine ?? "vllm")
+  );
+}
+
+export function fitSurface(
+  samples: readonly Sample[],
+  metric: Metric,
+  trend: Trend,
+  spread: number,
+): Surface {
   const doubt = doubtOf(metric);
+  const amplitude = (spread * (samples.some(({ site }) => isStrange(site.place)) ? TUNE.strange : 1)) ** 2;
   const data = samples.flatMap(({ site, point }) => {
     const seen = observe(point, metric);
     const at = seen && locate(trend, site, seen.metric);
     return seen && at ? [{ ...at, residual: seen.log - at.trend, exact: seen.metric === metric }] : [];
   });
-  const cellLikeness = new Map<Place, Float64Array>();
+  const cellLikeness = new Map<Place, Likeness[]>();
   const covariances = (at: Located) => {
     const { place } = at.site;
-    const cells =
-      cellLikeness.get(place) ??
-      Float64Array.from(data, ({ site }) => likeness(distanceBetween(place, site.place)));
+    const cells = cellLikeness.get(place) ?? data.map(({ site }) => likenessOf(place, site.place));
     cellLikeness.set(place, cells);
-    return cells.map((alike, i) => covarianceOf(doubt, at, data[i] as Located, alike));
+    return Float64Array.from(
+      cells,
+      (alike, i) => amplitude * covarianceOf(doubt, at, data[i] as Located, alike),
+    );
   };
   const noiseAt = ({ slope }: Located) => doubt.noise ** 2 * (1 + slope * slope);
   const regression = regress(
@@ -132,7 +158,10 @@ export function fitSurface(samples: readonly Sample[], metric: Metric, trend: Tr
   return (site) => {
     const at = locate(trend, site, metric);
     if (!at) return undefined;
-    const { mean, variance } = regression.at(covariances(at), covarianceOf(doubt, at, at, 1));
+    const { mean, variance } = regression.at(
+      covariances(at),
+      amplitude * covarianceOf(doubt, at, at, [1, 1]),
+    );
     return {
       mean: at.trend + mean,
       variance: regression.scale * variance + standInVariance,

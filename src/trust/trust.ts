@@ -57,8 +57,8 @@ function once<Value>(compute: () => Value): () => Value {
 }
 
 /** What trust never crosses, beside the scenario. */
-function lineageOf({ setup, gpu }: Place): string {
-  return JSON.stringify([gpu?.name ?? setup.gpu, setup.engine, setup.engine_version]);
+function lineageOf({ setup, coordinates }: Place): string {
+  return JSON.stringify([coordinates.get("gpu"), setup.engine, setup.engine_version]);
 }
 
 function loadsOf(sites: readonly Site[]): Loads | undefined {
