@@ -55,7 +55,7 @@ export async function measureInterference(options: InterferenceOptions, signal: 
         const seen: Observation[] = [];
         while (seen.length < repeats) seen.push(await observe(target, batchSize, prefillLen, signal));
         const row = rowOf(batchSize, prefillLen, seen);
-        summary.push({ ...row, ...deriveInterference(row) });
+        summary.push(rounded({ ...row, ...deriveInterference(row) }));
       }
     }
     return { summary };
@@ -139,17 +139,22 @@ function gapsOf(timesMs: readonly number[]): { endMs: number; ms: number }[] {
 }
 
 function rowOf(batchSize: number, prefillLen: number, seen: readonly Observation[]): InterferenceRow {
-  const rounded = (value: number) => Number(value.toFixed(2));
   const gapsMs = sorted(seen.flatMap(({ gapsDuringMs }) => gapsDuringMs));
   const chunks = mean(seen.map(({ chunksDuring }) => chunksDuring));
   return {
     decode_batch_size: batchSize,
     new_prefill_tokens: prefillLen,
-    baseline_tpot_ms: rounded(median(seen.map(({ baselineGapMs }) => baselineGapMs))),
-    during_tpot_p50_ms_raw: rounded(percentileOfSorted(gapsMs, 50)),
-    during_tpot_p90_ms_raw: rounded(percentileOfSorted(gapsMs, 90)),
-    prefill_ttft_ms: rounded(median(seen.map(({ ttftMs }) => ttftMs))),
-    num_tokens_during_prefill_total: rounded(chunks),
-    per_stream_tokens_during: rounded(chunks / batchSize),
+    baseline_tpot_ms: median(seen.map(({ baselineGapMs }) => baselineGapMs)),
+    during_tpot_p50_ms_raw: percentileOfSorted(gapsMs, 50),
+    during_tpot_p90_ms_raw: percentileOfSorted(gapsMs, 90),
+    prefill_ttft_ms: median(seen.map(({ ttftMs }) => ttftMs)),
+    num_tokens_during_prefill_total: chunks,
+    per_stream_tokens_during: chunks / batchSize,
   };
+}
+
+function rounded<Row extends object>(row: Row): Row {
+  return Object.fromEntries(
+    Object.entries(row).map(([key, value]) => [key, Number(value.toFixed(2))]),
+  ) as Row;
 }

@@ -20,7 +20,13 @@ const modelsSchema = z
   .object({ data: z.array(z.object({ id: z.string(), owned_by: text, max_model_len: count })) })
   .catch({ data: [] });
 
-/** The fields of vLLM's /version, SGLang's /get_server_info and llama.cpp's /props. */
+/** By the owner that a server names for its models, newest first. vLLM has /version. */
+const DETAIL_PAGES = new Map([
+  ["llamacpp", ["props"]],
+  ["sglang", ["server_info", "get_server_info"]],
+]);
+
+/** The fields of all those pages. */
 const detailsSchema = z
   .object({
     version: text,
@@ -63,9 +69,10 @@ export async function describeServer(
 
   const { data } = modelsSchema.parse(jsonOf(listing.text));
   const entry = data.find(({ id }) => id === model) ?? data[0];
-  const owner = entry?.owned_by;
-  const path = owner === "llamacpp" ? "props" : owner === "sglang" ? "get_server_info" : "version";
-  const [page, metrics] = await Promise.all([path, "metrics"].map((name) => client.getIfThere(name, signal)));
+  let page: string | undefined;
+  for (const path of DETAIL_PAGES.get(entry?.owned_by ?? "") ?? ["version"])
+    page ??= await client.getIfThere(path, signal);
+  const metrics = await client.getIfThere("metrics", signal);
   signal.throwIfAborted();
   const details = detailsSchema.parse(jsonOf(page));
   return {

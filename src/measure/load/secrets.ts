@@ -12,7 +12,7 @@ const SHORTEST_GUESSED_SECRET = 8;
 const SECRET_PATTERNS = [
   /(\bBearer\s+)[\w.~+/=-]{8,}/gi,
   /(\bAuthorization["']?:\s*["']?(?:Basic|Bearer)\s+)[\w.~+/=-]+/gi,
-  /(--(?:[a-z]{1,20}[-_])?(?:api[-_]key|token|password)(?:=|\\?["']?,?\s*(?<=[\s,]))\\?["']?)(?!--)[^\s"'\\]+/gi,
+  /(--(?:(?:admin|hf|auth|access)[-_])?(?:api[-_]key|token|password)(?:=|\\?["']?,?\s*(?<=[\s,]))\\?["']?)(?!--)[^\s"'\\]+/gi,
   /(\b(?:api_key|hf_token)\\?["']?\s*[:=]\s*\[?\\?["'])[^"'\\]+/gi,
   /(\b(?:[A-Z]{1,20}_){1,4}(?:API_KEY|TOKEN|SECRET|PASSWORD)=)(?=[^\s"'\\]{8})[^\s"'\\]+/g,
   /([?&](?:api[-_]?key|key|token|access_token)=)[^\s&"'\\]+/gi,

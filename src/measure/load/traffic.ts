@@ -13,6 +13,8 @@ const OWN_LIMITS = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS"]);
 
 /** Requests that are due go out together, but replies are read at least this often. */
 const LONGEST_BURST_MS = 5;
+/** Or a closed loop would flood a server that refuses at once. */
+const PAUSE_AFTER_ERROR_MS = 100;
 
 /** Times are those of `performance.now()`. */
 export interface Sent {
@@ -144,15 +146,20 @@ export class Traffic {
       record.reply = reply;
       record.endMs = performance.now();
       this.aliveMs = record.endMs;
-      this.streams.delete(stream);
-      this.freedMs.push(record.endMs);
       const failure = this.failureIn(record);
       if (failure) {
         this.failure.abort(failure);
         this.stopSending();
       }
-      this.onEnd();
+      if (reply.error) setTimeout(() => this.release(stream), PAUSE_AFTER_ERROR_MS);
+      else this.release(stream);
     });
+  }
+
+  private release(stream: Stream): void {
+    this.streams.delete(stream);
+    this.freedMs.push(performance.now());
+    this.onEnd();
   }
 
   /** An error that says more requests are pointless. */

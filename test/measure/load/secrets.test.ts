@@ -38,6 +38,6 @@ test("a known secret is hidden in each spelling", () => {
 
 test("ordinary text is left alone", () => {
   const text =
-    "--max-num-batched-tokens 8192 --tokenizer t --api-key-file keys.txt hf_overrides={} max_tokens=16 http://127.0.0.1:8000/a@b";
+    "--max-num-batched-tokens 8192 --tokenizer t --eos-token e --api-key-file keys.txt hf_overrides={} max_tokens=16 http://127.0.0.1:8000/a@b";
   expect(redact(text, ["", "k"])).toBe(text);
 });

@@ -123,6 +123,12 @@ test("time spent waiting for a free client counts toward open-loop latency", asy
   expect(server.stats.mostInFlight).toBe(1);
 });
 
+test("clients that are refused do not flood the server", async () => {
+  const server = await serve({ fault: "429", faultAfter: FIRST_REQUESTS });
+  const { point } = await measured(server, { setup: { concurrency: 1 }, requests: 6 });
+  expect(point.duration_s).toBeGreaterThan(0.49);
+});
+
 test("a rate of inf sends everything at once", async () => {
   const server = await serve({ ttftMs: 300 });
   await measured(server, { setup: { request_rate: "inf" }, requests: 30 });
