@@ -142,6 +142,7 @@ function coefficientsUsedBy(job: Job): CoefficientName[] {
     connector_step_ms: connector,
     connector_token_ms: connector,
     kv_capacity: job.reportedKvTokens === undefined,
+    sequence_slots: job.deployment.setup.max_num_seqs === undefined,
     requests_per_client: job.load.kind === "concurrency" && job.requests === undefined,
     length_spread: assumesSpread(job),
   };

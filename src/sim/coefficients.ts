@@ -30,7 +30,7 @@ export const COEFFICIENTS = {
   layer_ms: define(0.04, 0.5, "ms", "Least GPU time of one layer's kernels"),
   all_reduce_ms: define(0.004, 0.7, "ms", "Latency of an all-reduce, for each doubling of TP"),
   sequence_ms: define(0.015, 1.2, "ms", "Sampling and bookkeeping for one sequence in one step"),
-  launch_ms: define(0.3, 0.6, "ms", "CPU time to launch one layer without a CUDA graph"),
+  launch_ms: define(0.22, 0.6, "ms", "CPU time to launch one layer without a CUDA graph"),
   eager_slowdown: define(0.04, 0.8, "share", "GPU time added by unfused kernels in eager mode"),
   connector_step_ms: define(0.3, 1.5, "ms", "Time that a KV connector adds to each step"),
   connector_token_ms: define(0.03, 2, "ms", "Time that a KV connector adds for each generated token"),
@@ -38,6 +38,7 @@ export const COEFFICIENTS = {
   front_end_ms: define(0.3, 1, "ms", "Time for which one request occupies the API server"),
   admission_lag: define(0.5, 1.2, "steps", "Steps that pass between two looks at new requests"),
   kv_capacity: define(1, 0.15, "share", "KV cache size, against the estimate from memory"),
+  sequence_slots: define(1, 0.2, "share", "Limit on sequences where unstated, against the default"),
   requests_per_client: define(10, 0.5, "requests", "Length of a closed-loop benchmark, where unstated"),
   length_spread: define(0.1, 0.5, "share", "Variation of lengths in a benchmark, where unstated"),
 } as const;

@@ -13,10 +13,12 @@ import type { Job } from "./job.js";
 import { logErrors, type Target } from "./observations.js";
 import { type Regime, regimesFor } from "./regimes.js";
 import { run } from "./run.js";
+import type { Hardware } from "./stand-ins.js";
 
 export interface Observation {
   readonly job: Job;
   readonly targets: readonly Target[];
+  readonly hardware: Hardware;
   readonly profile: Coefficients;
   readonly labels: readonly string[];
   /** The coefficients that have any effect on it. */
@@ -113,7 +115,8 @@ export class Fitter {
       if (Math.abs(logs[k] - (priors[k] as number)) > (this.factors[k] as Factor).doubt) priors[k] = logs[k];
     }
     if (priors.every((prior, k) => prior === from.priors[k])) return [];
-    return [this.step(this.evaluate(logs, priors), "known slopes")];
+    const start = this.evaluate(logs, priors);
+    return sum(start.misfits) === sum(from.misfits) ? [] : [this.step(start, "known slopes")];
   }
 
   private evaluate(logs: readonly number[], priors: readonly number[]): Fit {
@@ -215,6 +218,7 @@ export class Fitter {
     // A limit that is far from binding has no slope.
     const slack: Partial<Record<CoefficientName, boolean>> = {
       kv_capacity: base.kvUsage < Math.exp(probeOf("kv_capacity")),
+      sequence_slots: base.served.ledger.waitedMs["sequence slots"] === 0,
       front_end_ms: (base.requestsPerS * base.cluster.frontEndMs) / 1000 < NOTICEABLE_USE,
     };
     const probed = uses.filter((name) => !slack[name]);

@@ -108,12 +108,13 @@ function clusterOf(job: Job, workload: Workload, c: Coefficients): Cluster {
   const { deployment } = job;
   const { setup, pp, replicas, prefillWorkers, blockSize, length } = deployment;
   const kvTokens = job.reportedKvTokens ?? deployment.kvTokens * c.kv_capacity;
+  const slots = deployment.maxSeqs * (setup.max_num_seqs === undefined ? c.sequence_slots : 1);
   // A cell that starts at all holds one request.
   const longest = Math.ceil(length * (1 + (workload.lengthSpread ?? 0))) + 1;
   const stated = assumesSpread(job) ? undefined : numberAt(setup, "max_model_len");
   return {
     limits: {
-      maxSeqs: Math.ceil(deployment.maxSeqs / pp),
+      maxSeqs: clamp(Math.round(slots / pp), 1, deployment.tokenBudget),
       tokenBudget: deployment.tokenBudget,
       kvBlocks: Math.max(Math.floor(kvTokens / pp / blockSize), Math.ceil(longest / blockSize)),
       blockSize,

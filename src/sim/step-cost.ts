@@ -29,6 +29,16 @@ const EXPERT_RATE = 0.4;
 /** Routing, sorting and combining add kernels to an expert layer. */
 const EXPERT_LAYER_KERNELS = 1.5;
 
+/** The two all-reduces of a layer are launched beside its ten or so other kernels. */
+const ALL_REDUCE_LAUNCHES = 1.2;
+
+/** The 8-norm: a maximum with a rounded corner, as CPU and GPU wait for each other when they are nearly level. */
+function longerOf(a: number, b: number): number {
+  const a4 = a * a * a * a;
+  const b4 = b * b * b * b;
+  return Math.sqrt(Math.sqrt(Math.sqrt(a4 * a4 + b4 * b4)));
+}
+
 /** vLLM captures graphs for 1, 2 and 4 tokens, then multiples of 8, and from 256 multiples of 16. */
 function paddedTokens(tokens: number): number {
   if (tokens <= 4) return tokens === 3 ? 4 : tokens;
@@ -83,7 +93,7 @@ export class RooflineCost implements StepCost {
     const kernelLayers = layers * (experts ? EXPERT_LAYER_KERNELS : 1);
     this.floorMs = kernelLayers * c.layer_ms + (2 * layers * Math.log2(tp) + pp - 1) * c.all_reduce_ms;
 
-    this.launchMs = kernelLayers * c.launch_ms;
+    this.launchMs = kernelLayers * c.launch_ms * (tp > 1 ? ALL_REDUCE_LAUNCHES : 1);
     this.gpuFactor = eager ? 1 + c.eager_slowdown : 1;
     this.largestGraph = eager
       ? 0
@@ -106,7 +116,7 @@ export class RooflineCost implements StepCost {
         pairs * this.attentionMsPerPair +
         computed * this.trafficMsPerToken +
         this.floorMs);
-    const passMs = graphed ? gpuMs : Math.max(gpuMs, this.launchMs);
+    const passMs = graphed ? gpuMs : longerOf(gpuMs, this.launchMs);
     return passMs + this.hostMsPerStep + sequences * this.hostMsPerSequence;
   }
 }
