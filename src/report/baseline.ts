@@ -2,15 +2,12 @@
  * The gain of the recommendation over today's configuration. Each objective has a relative standard
  * error; the log of their ratio has the root of both squared, which gives the 90% interval.
  */
-import { findGpu } from "../catalog/gpus.js";
-import { varyingKnobs } from "../core/cell.js";
 import { isDefined } from "../core/collections.js";
 import { outputTokSOf, TIE_SHARE } from "../core/objective.js";
-import { columnsOf, loadOf, numberAt, type Point, partOf, type Value } from "../core/point.js";
+import { loadOf, numberAt } from "../core/point.js";
 import { mean, sum } from "../core/stats.js";
-import { defaultKnobs } from "../measure/engines/launch.js";
 import type { Interval, Ranked } from "../search/types.js";
-import { engineOf } from "./deployment.js";
+import { matchBaseline } from "./baseline-match.js";
 import type { Findings } from "./findings.js";
 import { championOf, isWithinSlo } from "./points.js";
 
@@ -22,7 +19,7 @@ const IQR_SIGMAS = 1.349;
 
 export type Comparison = {
   readonly source: "given" | "defaults";
-  /** Settings of the baseline that no point states, so that nothing could be matched on them. */
+  /** Settings that only one side states, and whose default is not known. */
   readonly uncompared: readonly string[];
 } & (
   | { readonly outcome: "not-measured" }
@@ -34,53 +31,22 @@ export type Comparison = {
 /** Without a baseline, the engine's defaults stand in for it, if they were measured beside something else. */
 export function compareWithBaseline(findings: Findings): Comparison | undefined {
   const { baseline, answer } = findings;
-  const { best, ranking } = answer;
+  const { best } = answer;
   if (best === undefined) return undefined;
-  const points = ranking.map(({ point }) => point);
-  const stated = columnsOf(points);
-  const varying = new Set(varyingKnobs(points));
-  const given = partOf(baseline ?? {}, "knob");
-  const source = baseline ? "given" : "defaults";
-  const uncompared = Object.keys(given).filter((knob) => !stated.includes(knob));
-
-  const matches = ranking.filter(({ point }) => {
-    const wanted = { ...defaultsFor(point, findings), ...given };
-    return stated.every((knob) => agrees(knob, point, wanted, varying.has(knob)));
-  });
-  const defaults = defaultsFor(best.point, findings);
-  if (!baseline && ![...varying].some((knob) => defaults[knob] !== undefined)) return undefined;
-  const nothingToMatch = uncompared.length > 0 && uncompared.length === Object.keys(given).length;
+  const { matches, uncompared, tellsApart } = matchBaseline(best, findings);
+  if (!baseline && (!tellsApart || uncompared.length > 0)) return undefined;
+  const about = { source: baseline ? "given" : "defaults", uncompared } as const;
   const ranked = matches.includes(best) ? best : championOf(matches);
-  if (ranked === undefined || nothingToMatch)
-    return baseline && { source, uncompared, outcome: "not-measured" };
-  if (ranked === best) return { source, uncompared, outcome: "same", ranked };
-  if (ranked.result === "fail") return { source, uncompared, outcome: "misses", ranked };
-  if (!isWithinSlo(ranked) || !ranked.objective || !best.objective) {
-    return baseline && { source, uncompared, outcome: "not-measured" };
-  }
+  if (ranked === best) return { ...about, outcome: "same", ranked };
+  if (ranked?.result === "fail") return { ...about, outcome: "misses", ranked };
+  if (!ranked?.objective || !isWithinSlo(ranked) || !best.objective)
+    return baseline && { ...about, outcome: "not-measured" };
 
   const ratio = best.objective / ranked.objective;
   const spread = Math.exp(Z_90 * Math.hypot(relativeError(best), relativeError(ranked)));
   const gain = { value: ratio - 1, low: ratio / spread - 1, high: ratio * spread - 1 };
   const isReal = gain.low > 0 && gain.value > TIE_SHARE;
-  return { source, uncompared, outcome: isReal ? "gain" : "within-noise", ranked, gain };
-}
-
-function defaultsFor(point: Point, findings: Findings): Point {
-  const engine = engineOf(point, findings);
-  const gpu = point.gpu === undefined ? undefined : findGpu(point.gpu, findings.context);
-  return engine ? defaultKnobs(engine.kind, gpu) : {};
-}
-
-/** Batch limits have a default that depends on the GPU; where that is unknown, a stated one is not the default. */
-const HAS_A_DEFAULT = ["max_num_seqs", "max_num_batched_tokens"];
-const ONE_IF_UNSTATED = ["tp", "pp", "dp"];
-
-function agrees(knob: string, point: Point, wanted: Point, varies: boolean): boolean {
-  const [value, target] = [point[knob] ?? (ONE_IF_UNSTATED.includes(knob) ? 1 : undefined), wanted[knob]];
-  if (target === undefined) return value === undefined || !(varies && HAS_A_DEFAULT.includes(knob));
-  const plain = (setting: Value | undefined) => String(setting).toLowerCase();
-  return plain(value) === plain(target);
+  return { ...about, outcome: isReal ? "gain" : "within-noise", ranked, gain };
 }
 
 /** In open loop the objective is the offered rate, and n arrivals test a rate only to within 1 / √n. */

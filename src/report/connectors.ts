@@ -3,7 +3,7 @@ import { setupKey } from "../core/cell.js";
 import { LATENCIES, latencyKey, numberAt, type Point } from "../core/point.js";
 import type { Ranked } from "../search/types.js";
 import type { Findings } from "./findings.js";
-import { loadValueOf, withoutKnob } from "./points.js";
+import { championsOf, loadValueOf, withoutKnob } from "./points.js";
 
 export interface ConnectorCost {
   readonly connector: string;
@@ -14,9 +14,9 @@ export interface ConnectorCost {
   readonly changes: Readonly<Record<string, number>>;
 }
 
-/** Those of the recommended cell come first; then they go by connector and rising load. */
+/** The cells that rank best come first; within one, they go by connector and rising load. */
 export function connectorCostsOf(findings: Findings): ConnectorCost[] {
-  const { ranking, best } = findings.answer;
+  const { ranking } = findings.answer;
   // A plan has each cell at its own best load, so two would share a load only by chance.
   if (findings.mode === "plan" || ranking.every(({ point }) => (point.kv_connector ?? "none") === "none"))
     return [];
@@ -31,12 +31,15 @@ export function connectorCostsOf(findings: Findings): ConnectorCost[] {
     const changes = plain ? changesOf(plain.point, ranked.point, findings) : {};
     return plain && Object.keys(changes).length > 0 ? [{ connector, ranked, plain, changes }] : [];
   });
-  const isNear = ({ plain, ranked }: ConnectorCost) =>
-    Number([plain.cell, ranked.cell].includes(best?.cell ?? ""));
+  const places = new Map(championsOf(findings).map(({ cell }, place) => [cell, place]));
+  const placeOf = ({ cell }: Ranked) => places.get(cell) ?? 0;
+  const bestPlace = new Map<string, number>();
+  for (const { plain, ranked } of costs) {
+    bestPlace.set(plain.cell, Math.min(bestPlace.get(plain.cell) ?? placeOf(plain), placeOf(ranked)));
+  }
   return costs.sort(
     (a, b) =>
-      isNear(b) - isNear(a) ||
-      a.plain.cell.localeCompare(b.plain.cell, "en", { numeric: true }) ||
+      (bestPlace.get(a.plain.cell) ?? 0) - (bestPlace.get(b.plain.cell) ?? 0) ||
       a.connector.localeCompare(b.connector, "en") ||
       (loadValueOf(a.ranked.point) ?? 0) - (loadValueOf(b.ranked.point) ?? 0),
   );

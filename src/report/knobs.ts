@@ -7,6 +7,7 @@ import type { Prediction, Ranked } from "../search/types.js";
 import { MAIN_KNOBS } from "./deployment.js";
 import type { Findings } from "./findings.js";
 import { championOf, differOnlyIn, withoutKnob } from "./points.js";
+import { byValue } from "./words.js";
 
 /** These bound the predictions: a few hundred at most. */
 const MOST_KNOBS = 8;
@@ -64,7 +65,7 @@ export function knobEffectsOf(best: Ranked, findings: Findings): KnobEffect[] {
           Number(neighbours.has(String(b))) - Number(neighbours.has(String(a))) || distance(a) - distance(b),
       )
       .slice(0, MOST_VALUES)
-      .sort((a, b) => String(a).localeCompare(String(b), "en", { numeric: true }))
+      .sort(byValue)
       .map((value) => alternativeOf(knob, value, neighbours.get(String(value)) ?? [], best, findings));
     return { knob, chosen, alternatives: alternatives.filter(isDefined) };
   });

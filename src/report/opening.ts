@@ -12,14 +12,16 @@ import { failuresAround, originOf, requestRateOf, subjectOf, tokSOf } from "./po
 import {
   describe,
   describeWithObjective,
+  fewOf,
   formatChange,
   formatCheck,
   formatDollars,
-  formatHeadroom,
+  formatMargin,
   joined,
 } from "./words.js";
 
-const MOST_TIES = 3;
+/** In characters. Past this, the ties are counted and not named. */
+const LONGEST_TIES = 70;
 
 export function openingOf(findings: Findings, comparison?: Comparison, sizing?: Sizing): Block[] {
   const { best, bestProven, status } = findings.answer;
@@ -80,7 +82,7 @@ function limitFacts({ checks, binding }: Ranked): Fact[] {
         ? []
         : [{ label, text: `${formatBound(term)}: not stated in the data` }];
     }
-    const margin = `${isBound ? "at least " : ""}${formatHeadroom(headroom)}${result === "likely" ? ", not proven" : ""}`;
+    const margin = `${isBound && (headroom >= 0 || term.kind === "latency") ? "at least " : ""}${formatMargin(term, headroom)}${result === "likely" ? ", not proven" : ""}`;
     return [{ label, text: `${formatBound(term)}: ${formatCheck(check)}, ${margin}`, evidence }];
   });
 }
@@ -98,7 +100,10 @@ function failureFacts(best: Ranked, findings: Findings): Fact[] {
     : { label: "First failure", text: "not known: no higher load has failed in this cell" };
   const [lowest] = below;
   if (lowest === undefined) return [first];
-  const loads = joined(below.map(({ point }) => formatLoad(point)));
+  const loads = fewOf(
+    below.map(({ point }) => formatLoad(point)),
+    3,
+  );
   return [first, { label: "Also fails", text: `at a lower load, ${loads}`, evidence: lowest.evidence }];
 }
 
@@ -111,17 +116,15 @@ function provenFact(proven: Ranked | undefined, findings: Findings): Fact {
 function tiesFact({ answer: { ties, best } }: Findings): Fact | undefined {
   if (ties.length === 0 || best === undefined) return undefined;
   const isSameLoad = (tie: Ranked) => formatLoad(tie.point) === formatLoad(best.point);
-  const names = ties.slice(0, MOST_TIES).map((tie) => (isSameLoad(tie) ? tie.cell : describe(tie)));
-  const all = joined(ties.length > MOST_TIES ? [...names, `${ties.length - MOST_TIES} more`] : names);
+  const names = ties.map((tie) => (isSameLoad(tie) ? tie.cell : describe(tie)));
+  const all = names.join("").length > LONGEST_TIES ? fewOf(names, 1) : joined(names);
   const headroom = ({ binding }: Ranked) => binding?.headroom ?? 0;
-  const ground = ties.every((tie) => headroom(tie) < headroom(best))
-    ? "has more headroom"
-    : ties.every((tie) => headroom(tie) <= headroom(best))
-      ? "has as much headroom"
-      : "has the most headroom of those that are proven";
+  const most = Math.max(...ties.map(headroom));
+  const ground =
+    most > headroom(best) ? "firmer evidence" : most < headroom(best) ? "more headroom" : "as much headroom";
   return {
     label: "Ties",
-    text: `${all}, within 1%; ${best.cell} ${ground}`,
+    text: `${all}, within 1%; the first choice has ${ground}`,
     evidence: originOf(best),
   };
 }
@@ -130,7 +133,7 @@ function baselineFact(comparison: Comparison, best: Ranked, findings: Findings):
   const { source, uncompared } = comparison;
   const label = "Baseline";
   const whose = source === "given" ? "your configuration" : "the engine's defaults";
-  const caveat = uncompared.length > 0 ? `; the data does not state your ${joined(uncompared, "or")}` : "";
+  const caveat = uncompared.length > 0 ? `; ${fewOf(uncompared, 4)} could not be compared` : "";
   if (comparison.outcome === "not-measured") {
     return { label, text: `no gain can be stated: ${whose} has no result to compare${caveat}` };
   }

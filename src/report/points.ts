@@ -46,7 +46,16 @@ export function requestRateOf(point: Point): number | undefined {
   return load?.kind === "rate" ? load.value : achievedRateOf(point);
 }
 
-export function bestWithinSlo(points: readonly Ranked[]): Ranked | undefined {
+/** The objective as it was served. That of an overloaded point counts a rate that was only offered. */
+export function servedBy(ranked: Ranked): number | undefined {
+  const { objective, point } = ranked;
+  const load = loadOf(point);
+  if (!objective || load?.kind !== "rate" || !isOverloaded(ranked)) return objective;
+  const achieved = achievedRateOf(point);
+  return achieved === undefined ? undefined : objective * Math.min(1, achieved / load.value);
+}
+
+function bestWithinSlo(points: readonly Ranked[]): Ranked | undefined {
   return maxBy(points.filter(isWithinSlo), ({ objective }) => objective ?? 0);
 }
 

@@ -21,14 +21,13 @@ export function verdictOf(findings: Findings): Verdict {
   }
   if (status === "not-met" && nearestMiss) {
     const origin = originOf(nearestMiss);
-    const points =
-      ranking.length === 1
-        ? `the one ${origin} point misses`
-        : `all ${counted(ranking.length, `${origin} point`)} miss`;
-    const miss = `${ranking.length === 1 ? "it is" : "the nearest miss is"} ${describe(nearestMiss)}`;
+    const why = `(${nearestMiss.reasons.join("; ")})`;
     return {
       headline: origin === "simulated" ? "SLO not met in simulation" : "SLO not met",
-      verdict: `${points} ${slo}; ${miss} (${nearestMiss.reasons.join("; ")}).`,
+      verdict:
+        ranking.length === 1
+          ? `the only ${origin} point, ${describe(nearestMiss)}, misses ${slo} ${why}.`
+          : `all ${counted(ranking.length, `${origin} point`)} miss ${slo}; the nearest miss is ${describe(nearestMiss)} ${why}.`,
     };
   }
   if (best === undefined) {

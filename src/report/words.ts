@@ -1,12 +1,12 @@
 /** The phrases and columns that every part of the report words alike. */
 import { formatLoad, formatNumber, formatPercent } from "../core/format.js";
 import type { Check, Result } from "../core/judge.js";
-import { loadOf, type Point } from "../core/point.js";
-import { formatMetric } from "../core/slo.js";
+import { loadOf, type Point, type Value } from "../core/point.js";
+import { formatMetric, type SloTerm } from "../core/slo.js";
 import type { Ranked } from "../search/types.js";
 import type { Column } from "./document.js";
 import type { Findings } from "./findings.js";
-import { tokSOf } from "./points.js";
+import { servedBy, tokSOf } from "./points.js";
 
 export const RESULT_WORDS: Readonly<Record<Result, string>> = {
   pass: "passes",
@@ -48,10 +48,12 @@ export function formatCheck({ term, result, value, isBound, evidence }: Check): 
   return sign + formatMetric(term, value);
 }
 
-/** `25.5% headroom`, `102% over`. */
-export function formatHeadroom(headroom: number): string {
-  if (!Number.isFinite(headroom)) return "far over";
-  return `${formatShare(headroom)} ${headroom < 0 ? "over" : "headroom"}`;
+/** `25.5% headroom`, `102% over`, `40 times the limit`. */
+export function formatMargin({ operator }: SloTerm, headroom: number): string {
+  if (headroom >= 0) return `${formatShare(headroom)} headroom`;
+  if (operator.startsWith(">")) return "below the limit";
+  if (headroom > -9) return `${formatShare(headroom)} over`;
+  return headroom > -1e6 ? `${formatNumber(1 - headroom)} times the limit` : "over the limit";
 }
 
 /** Without its sign, to a tenth of a percent: as fine as a benchmark resolves. */
@@ -70,6 +72,17 @@ export function capitalised(phrase: string): string {
 /** `a`, `a and b`, `a, b and c`. */
 export function joined(items: readonly string[], word: "and" | "or" = "and"): string {
   return items.length < 2 ? items.join("") : `${items.slice(0, -1).join(", ")} ${word} ${items.at(-1)}`;
+}
+
+/** `a, b and 12 more`. */
+export function fewOf(names: readonly string[], shown: number): string {
+  const more = names.length - shown;
+  return joined(more > 0 ? [...names.slice(0, shown), `${formatNumber(more)} more`] : names);
+}
+
+/** Numbers by size, and other values as text. */
+export function byValue(a: Value, b: Value): number {
+  return Number(a) - Number(b) || String(a).localeCompare(String(b), "en", { numeric: true });
 }
 
 /** A `tune` command on this run, as an argument list. */
@@ -114,7 +127,7 @@ export function pointColumns(findings: Findings): Column<Ranked>[] {
   return [
     ["Cell", ({ cell }) => cell],
     ...loadColumns<Ranked>(({ point }) => point),
-    [objectiveTitle(findings), ({ objective }) => optional(objective)],
+    [objectiveTitle(findings), (ranked) => optional(servedBy(ranked))],
     ...terms,
   ];
 }
@@ -126,7 +139,7 @@ export function objectiveTitle(findings: Findings): string {
 
 /** `tp2_mns64 at 4 requests/s: 512 output tok/s per GPU`. */
 export function describeWithObjective(ranked: Ranked, findings: Findings): string {
-  const { objective } = ranked;
+  const objective = servedBy(ranked);
   const served = objective === undefined ? "" : `: ${formatNumber(objective)} ${objectiveUnit(findings)}`;
   return describe(ranked) + served;
 }

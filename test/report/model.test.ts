@@ -32,7 +32,7 @@ describe("the first screen", () => {
       closed({ tp: 1, max_num_seqs: 8 }, 8, 300, 449),
       closed({ tp: 1, max_num_seqs: 16 }, 8, 400, 450),
     ]);
-    expect(screenOf(findings)).toContain("Ties tp1_mns16, within 1%; tp1_mns8 has more headroom");
+    expect(screenOf(findings)).toContain("Ties tp1_mns16, within 1%; the first choice has more headroom");
     expect(rowsOf(findings, "Runners-up")[0].at(-1)).toBe("a tie, with only 20% headroom");
   });
 
@@ -162,6 +162,29 @@ describe("the baseline", () => {
     expect(summaryOf(SWEEP, { baseline: { tp: 2 } }).baseline.outcome).toBe("not-measured");
   });
 
+  test("a flag with no known default is never taken to be the user's", () => {
+    const points = [0.8, 0.95].map((share) =>
+      closed({ tp: 1, gpu_memory_utilization: share }, 8, 300, 500 * share),
+    );
+    expect(summaryOf(points, { baseline: { tp: 1 } }).baseline).toMatchObject({
+      outcome: "not-measured",
+      uncompared_knobs: ["gpu_memory_utilization"],
+    });
+  });
+
+  test("a connector's JSON finds the points of its preset, on the recommendation's own build", () => {
+    const points = [
+      closed({ kv_connector: "none", engine_version: "a" }, 8, 300, 500),
+      closed({ kv_connector: "nixl_both", engine_version: "a" }, 8, 300, 400),
+      closed({ kv_connector: "nixl_both", engine_version: "b" }, 8, 300, 450),
+    ];
+    const baseline = { kv_connector: '{"kv_role": "kv_both", "kv_connector": "NixlConnector"}' };
+    expect(summaryOf(points, { baseline }).baseline).toMatchObject({
+      cell: "a_nixl_both",
+      gain: { value: 0.25 },
+    });
+  });
+
   test("the engine's defaults stand in only when they were measured", () => {
     expect(summaryOf(SWEEP).baseline).toBeUndefined();
     const withDefaults = [...SWEEP, open({ tp: 1, max_num_seqs: 1024 }, 2.5, 200)];
@@ -242,6 +265,12 @@ describe("below the first screen", () => {
     const screen = screenOf(findingsOf(points));
     expect(screen).toContain("tp1 at 8 requests/s: saturated: it finished 3 of 8 requests/s");
     expect(screen).toContain("tp1 at 16 requests/s: no request succeeded");
+  });
+
+  test("a saturated point is shown with what it served, not what it was offered", () => {
+    const screen = screenOf(findingsOf([open({ tp: 1 }, 8, 9000, { request_throughput: 3 })]));
+    expect(screen).toContain("Nearest miss tp1 at 8 requests/s: 300 output tok/s per GPU");
+    expect(screen).toContain("Whether tp1 passes below 8 requests/s");
   });
 
   test("the Pareto front holds the points that none beats on both counts", () => {

@@ -213,7 +213,7 @@ function tilePlot({ x, y, tiles }: TileChart): Plot.PlotOptions {
     ({
       type: "band",
       domain: values,
-      label: shortened(label),
+      label,
       tickSize: 0,
       tickFormat: shortened,
       padding: 0.08,

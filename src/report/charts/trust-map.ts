@@ -1,5 +1,5 @@
 /** A tile for each cell, by two of its knobs. Further knobs give further panels. */
-import { varyingKnobs } from "../../core/cell.js";
+import { cellNamer, varyingKnobs } from "../../core/cell.js";
 import { groupBy, uniqueBy } from "../../core/collections.js";
 import { gpusOf, type Point } from "../../core/point.js";
 import { cellsOf } from "../../core/space.js";
@@ -7,6 +7,7 @@ import { MEASURE } from "../../trust/modes.js";
 import type { Trust, Verdict } from "../../trust/types.js";
 import type { Findings } from "../findings.js";
 import { subjectOf } from "../points.js";
+import { byValue } from "../words.js";
 import type { TileChart } from "./chart.js";
 
 /** Past these, tiles or panels get too small or too many to read. */
@@ -25,9 +26,7 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
   const labelOf = ({ point }: Placed, knob: string | undefined) =>
     knob === undefined ? "" : String(point[knob] ?? "unstated");
   const labelsOf = (knob: string | undefined) =>
-    [...new Set(cells.map((cell) => labelOf(cell, knob)))].sort((a, b) =>
-      a.localeCompare(b, "en", { numeric: true }),
-    );
+    [...new Set(cells.map((cell) => labelOf(cell, knob)))].sort(byValue);
   const varying = varyingKnobs(cells.map(({ point }) => point));
   const knobs = varying
     .filter((knob) => knob !== "gpus" || !varying.some((other) => ["tp", "pp", "dp"].includes(other)))
@@ -39,9 +38,9 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
   const [down, ...rest] = knobs.filter((knob) => knob !== across);
   const letters = lettersOf(cells.map(({ verdict }) => verdict));
 
-  const panels = [
-    ...groupBy(cells, (cell) => rest.map((knob) => `${knob} ${labelOf(cell, knob)}`).join(", ")),
-  ];
+  const sliceOf = ({ point }: Placed): Point => Object.fromEntries(rest.map((knob) => [knob, point[knob]]));
+  const nameOf = cellNamer(cells.map(sliceOf));
+  const panels = [...groupBy(cells, (cell) => (rest.length > 0 ? nameOf(sliceOf(cell)) : "Trust map"))];
   const isRoomy = panels.length === 1 && labelsOf(across).length <= MOST.spelt;
   const charts = panels.slice(0, MOST.panels).map(([title, members]): TileChart => {
     const used = new Set(members.map((cell) => labelOf(cell, down)));
@@ -50,7 +49,7 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
       all.length <= MOST.columns ? all : all.filter((value) => used.has(value)).slice(0, MOST.rows);
     return {
       kind: "tiles",
-      title: title || "Trust map",
+      title,
       x: { label: across ?? "", values: labelsOf(across) },
       y: { label: down ?? "", values: rows },
       tiles: members
@@ -68,7 +67,7 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
   const hidden = cells.length - charts.reduce((count, { tiles }) => count + tiles.length, 0);
   const note = [
     !isRoomy &&
-      `Trust map: ${[...letters].map(([verdict, letter]) => `${letter} is ${verdict}`).join(", ")}.`,
+      `The trust map has a tile for each cell: ${[...letters].map(([verdict, letter]) => `${letter} is ${verdict}`).join(", ")}.`,
     cells.some(({ wasRun }) => !wasRun) &&
       "A pale tile was never run: it is trusted only through its neighbours.",
     hidden > 0 && `${hidden} more cells do not fit.`,

@@ -1,4 +1,5 @@
 import { groupBy, isDefined, minBy } from "../../core/collections.js";
+import { counted } from "../../core/format.js";
 import { loadOf, numberAt } from "../../core/point.js";
 import { sum } from "../../core/stats.js";
 import type { Chart } from "../charts/chart.js";
@@ -9,7 +10,7 @@ import type { Findings } from "../findings.js";
 import { loadValueOf, originOf } from "../points.js";
 import { formatChange, loadColumns, loadTitle, optional, RESULT_WORDS } from "../words.js";
 
-const MOST_ROWS = { terminal: 9, page: 60 };
+const MOST_ROWS = { terminal: 9, page: 24 };
 const MOST_CHARTS = 3;
 
 export function connectorsSection(costs: readonly ConnectorCost[], findings: Findings): Section | undefined {
@@ -43,11 +44,19 @@ export function connectorsSection(costs: readonly ConnectorCost[], findings: Fin
   return {
     title: "Connector cost",
     blocks: [
-      ...table(costs, columns, { limit: MOST_ROWS.page, rest: "artifacts/points.csv" }),
+      ...table(costs, columns, { limit: MOST_ROWS.page }),
+      ...note(
+        costs.length > MOST_ROWS.page &&
+          `The first ${MOST_ROWS.page} of ${counted(costs.length, "comparison")}.`,
+      ),
       ...about,
       ...charts(keys.slice(0, MOST_CHARTS).map((key) => costChart(key, costs, findings))),
     ],
-    brief: [...table(costs, columns, { limit: MOST_ROWS.terminal, rest: "the report" }), ...about],
+    brief: [
+      ...table(costs, columns, { limit: MOST_ROWS.terminal }),
+      ...note(costs.length > MOST_ROWS.terminal && "The report has more."),
+      ...about,
+    ],
   };
 }
 

@@ -38,7 +38,7 @@ export function knobsSection(findings: Findings): Section | undefined {
       ]),
       ...note(
         rows.length > 0 &&
-          `Each row changes one knob of ${best.cell} and nothing else. ` +
+          `Each row changes one knob and nothing else. ` +
             `The effect is on ${objectiveUnit(findings)}, at the best load within the SLO.`,
       ),
       ...text(
@@ -95,5 +95,6 @@ function effectOf(alternative: Alternative, best: Ranked, findings: Findings): E
 function bindingChange({ binding, checks }: Ranked, other: Ranked): string | undefined {
   const after = binding && other.checks[checks.indexOf(binding)];
   if (!binding || after?.value === undefined) return undefined;
-  return `${binding.term.name} goes from ${formatCheck(binding)} to ${formatCheck(after)}`;
+  const [from, to] = [formatCheck(binding), formatCheck(after)];
+  return `${binding.term.name} ${from === to ? "stays at" : `goes from ${from} to`} ${to}`;
 }

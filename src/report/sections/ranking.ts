@@ -4,8 +4,8 @@ import { counted, formatLoad } from "../../core/format.js";
 import type { Ranked } from "../../search/types.js";
 import { type Block, type Column, firstOf, list, note, type Section, table } from "../document.js";
 import type { Findings } from "../findings.js";
-import { championsOf, isOverloaded, isWithinSlo, loadValueOf } from "../points.js";
-import { describe, formatHeadroom, formatShare, pointColumns, RESULT_WORDS } from "../words.js";
+import { championsOf, isOverloaded, isWithinSlo, loadValueOf, servedBy } from "../points.js";
+import { describe, fewOf, formatShare, pointColumns, RESULT_WORDS } from "../words.js";
 
 const ALL_POINTS = "artifacts/points.csv";
 const MOST_ROWS = { terminal: 5, runnersUp: 10, plan: 15, failures: 25, points: 300 };
@@ -46,7 +46,7 @@ function whyItLost(ranked: Ranked, { answer: { best, ties }, objective }: Findin
 
 function headroomAgainst(tie: Ranked, best: Ranked): string {
   const [own, winner] = [tie.binding?.headroom ?? 0, best.binding?.headroom ?? 0];
-  return own < winner ? `only ${formatHeadroom(own)}` : "no more headroom";
+  return own < winner ? `only ${formatShare(own)} headroom` : "no more headroom";
 }
 
 function planSection(champions: readonly Ranked[], findings: Findings): Section {
@@ -75,11 +75,7 @@ export function failuresSection(findings: Findings): Section {
   );
   const trials = [...groupBy(failed, ({ cause, message }) => `${cause}: ${message}`)].map(([why, alike]) => {
     const cells = [...new Set(alike.map(({ cell }) => cell))];
-    const more =
-      cells.length > MOST_ROWS.terminal
-        ? ` and ${counted(cells.length - MOST_ROWS.terminal, "more cell")}`
-        : "";
-    return `${cells.slice(0, MOST_ROWS.terminal).join(", ")}${more} failed with ${why}`;
+    return `${fewOf(cells, MOST_ROWS.terminal)}: ${why}`;
   });
   const overloads = [...groupBy(findings.answer.ranking.filter(isOverloaded), ({ cell }) => cell).values()]
     .flatMap((points) => points.sort((a, b) => (loadValueOf(a.point) ?? 0) - (loadValueOf(b.point) ?? 0)))
@@ -120,7 +116,7 @@ export function pointsSection(findings: Findings): Section | undefined {
   return {
     title: "Every point",
     blocks: table(
-      ranking,
+      ranking.toSorted((a, b) => (servedBy(b) ?? -1) - (servedBy(a) ?? -1)),
       [...pointColumns(findings), ["SLO", ({ result }) => RESULT_WORDS[result]], EVIDENCE],
       {
         limit: MOST_ROWS.points,

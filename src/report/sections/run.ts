@@ -6,7 +6,8 @@ import type { Dot, XyChart } from "../charts/chart.js";
 import { resultLegend } from "../charts/dots.js";
 import { charts, command, type Fact, facts, firstOf, list, type Section, table, text } from "../document.js";
 import type { Findings, TrialRecord } from "../findings.js";
-import { capitalised, describe, loadColumns, objectiveTitle, repeatArgv } from "../words.js";
+import { servedBy } from "../points.js";
+import { capitalised, describe, fewOf, loadColumns, objectiveTitle, repeatArgv } from "../words.js";
 
 const MOST = { terminalWarnings: 4, warnings: 60, trials: 200, skipped: 40, inputs: 20 };
 
@@ -81,7 +82,14 @@ export function trialsSection(findings: Findings): Section {
       ...table(
         byReason,
         [
-          ["Cells", (alike) => firstNames(alike.map(({ cell }) => cell))],
+          [
+            "Cells",
+            (alike) =>
+              fewOf(
+                alike.map(({ cell }) => cell),
+                3,
+              ),
+          ],
           ["Why", ([first]) => first && capitalised(first.reason)],
         ],
         { limit: MOST.skipped, folded: `${counted(skipped.length, "cell")} skipped` },
@@ -89,14 +97,6 @@ export function trialsSection(findings: Findings): Section {
     ],
     brief: text(spent),
   };
-}
-
-function firstNames(cells: readonly string[]): string {
-  const shown = 3;
-  return (
-    cells.slice(0, shown).join(", ") +
-    (cells.length > shown ? ` and ${formatNumber(cells.length - shown)} more` : "")
-  );
 }
 
 function progressChart(findings: Findings): XyChart | undefined {
@@ -110,7 +110,7 @@ function progressChart(findings: Findings): XyChart | undefined {
     const marker =
       !pass || ranked?.result === "fail" ? "fail" : ranked?.result === "pass" ? "pass" : "likely";
     const title = `Trial ${id}: ${describe({ cell: nameOf(setup), point: setup })}`;
-    return { x: id, y: ranked?.objective ?? 0, marker, title };
+    return { x: id, y: (ranked && servedBy(ranked)) ?? 0, marker, title };
   });
   if (dots.length < 2 || dots.every(({ y }) => y === 0)) return undefined;
   let best = 0;

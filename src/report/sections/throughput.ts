@@ -88,7 +88,7 @@ export function curvesSection(findings: Findings): Section | undefined {
   };
   const against = `against ${load.label.toLowerCase()}`;
   return {
-    title: `Load curves of ${subject.cell}`,
+    title: "Load curves",
     blocks: [
       ...charts([
         curve("System tok/s against tok/s per user", { ...perUser, tight: true }, system),
@@ -113,7 +113,9 @@ export function curvesSection(findings: Findings): Section | undefined {
         ],
         { limit: MOST_ROWS, rest: "artifacts/points.csv", folded: "The figures behind these curves" },
       ),
-      ...note("Utilisation is system tok/s as a share of the highest that this cell reached."),
+      ...note(
+        `These are of ${subject.cell}. Utilisation is system tok/s as a share of the highest that it reached.`,
+      ),
     ],
   };
 }

@@ -42,7 +42,8 @@ export function trustSection(findings: Findings): Section | undefined {
       ...text(tally),
       ...modes,
       ...note(["False feasible: the simulator passes a point that fails.", ...trust.notes].join(" ")),
-      ...charts(map.charts, map.note),
+      ...text(map.note),
+      ...charts(map.charts),
       ...charts(comparisonCharts(trust, findings)),
       ...table<CellVerdict>(
         best ? [best, ...trust.cells.filter((cell) => cell !== best)] : trust.cells,

@@ -7,7 +7,7 @@ import { deploymentOf } from "../deployment.js";
 import { type Block, command, list, type Section, text } from "../document.js";
 import type { Findings } from "../findings.js";
 import type { Sizing } from "../fleet.js";
-import { failuresAround, loadValueOf } from "../points.js";
+import { curveOf, failuresAround, loadValueOf } from "../points.js";
 import { describe, joined, repeatArgv, tuneArgv } from "../words.js";
 
 /** A gap to the first failing load that is narrower than this is not worth a trial. */
@@ -21,12 +21,13 @@ interface Unknown {
 }
 
 export function unknownsSection(findings: Findings, comparison?: Comparison, sizing?: Sizing): Section {
-  const { best } = findings.answer;
+  const { best, nearestMiss } = findings.answer;
   const unknowns = [
     best && doubt(best, findings),
     best && comparison?.outcome === "not-measured" && unmeasuredBaseline(best, findings),
     best && sizing?.recommended?.isEstimate && openLoop(best, sizing.recommended.replicaRate, findings),
     best && gap(best, findings),
+    nearestMiss && lowerLoad(nearestMiss, findings),
     unstated(findings),
   ].filter((unknown) => typeof unknown === "object");
   const inFull = ({ what, remedy, line }: Unknown): Block[] =>
@@ -50,7 +51,7 @@ function doubt(best: Ranked, findings: Findings): Unknown | undefined {
   const kind = isLaunchable && deployment.engine.kind !== "simulated" ? deployment.engine.kind : "vllm";
   const target =
     mode === "live" || mode === "url" ? [] : isLaunchable ? ["--engine", kind] : ["--url", "URL"];
-  const what = `Whether ${describe(best)} holds the SLO${best.evidence === "simulated" ? " on a real server" : ""}`;
+  const what = `Whether this candidate holds the SLO${best.evidence === "simulated" ? " on a real server" : ""}`;
   const canSend = findings.scenario.input_len !== undefined && findings.scenario.output_len !== undefined;
   const line = canSend
     ? shellLine(tuneArgv("verify", findings, ...target))
@@ -101,10 +102,19 @@ function gap(best: Ranked, findings: Findings): Unknown | undefined {
     ? `between ${formatLoad(best.point)} and ${formatLoad(above.point)}`
     : `above ${formatLoad(best.point)}`;
   return {
-    what: `How ${best.cell} does ${range}`,
+    what: `How this cell does ${range}`,
     remedy: `To try ${formatLoad(setup)}`,
     line: findings.commandFor?.(setup),
   };
+}
+
+function lowerLoad(miss: Ranked, findings: Findings): Unknown | undefined {
+  const [load, lowest] = [loadOf(miss.point), curveOf(miss, findings)[0]?.load];
+  if (!load || load.kind === "all-at-once" || !lowest || miss.evidence === "simulated") return undefined;
+  if (load.kind === "concurrency" && lowest <= 1) return undefined;
+  const setup = atLoad(miss, load.kind, lowest / 2);
+  const what = `Whether ${miss.cell} passes below ${formatLoad(atLoad(miss, load.kind, lowest))}, the lowest load tried`;
+  return { what, remedy: `To try ${formatLoad(setup)}`, line: findings.commandFor?.(setup) };
 }
 
 /** Each key, what it is called, and a stand-in for its value. */
