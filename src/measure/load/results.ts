@@ -20,6 +20,8 @@ const EXPECTED_HIT_RATE = 0.1;
 /** Lag matters only above both a floor, which an operating system's scheduler explains, and a share of the latency. */
 const LAG_WARNING = { floorMs: 10, share: 0.1 };
 const LAG_INVALID = { floorMs: 50, share: 0.2 };
+/** So many requests must lag to void a run: more than one hiccup in a short run reaches. */
+const LAGGING = { share: 0.1, fewest: 10 };
 /** A process that is busier than this for longer than a start-up takes is setting the pace itself. */
 const BUSY_INVALID = { share: 0.97, afterMs: 2000 };
 
@@ -117,8 +119,10 @@ function notableLagMs(run: Run, percent: number, { floorMs, share }: typeof LAG_
 /** How the generator was the bottleneck, if it was. */
 export function bottleneckIn(run: Run): string | undefined {
   const { slo, timings, measured } = run;
-  const lagMs = notableLagMs(run, 90, LAG_INVALID);
-  if (lagMs) return `it ran ${formatNumber(lagMs)} ms late or more for a tenth of the requests`;
+  const lagging = Math.max(LAGGING.fewest, Math.ceil(LAGGING.share * measured.length));
+  const lagMs =
+    lagging <= measured.length && notableLagMs(run, 100 * (1 - lagging / measured.length), LAG_INVALID);
+  if (lagMs) return `it ran ${formatNumber(lagMs)} ms late or more for ${counted(lagging, "request")}`;
   if (run.busyShare > BUSY_INVALID.share && wallMs(measured) > BUSY_INVALID.afterMs)
     return "it had no time to spare";
   if (!slo || decide(timings, slo) !== "fail") return undefined;

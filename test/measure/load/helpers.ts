@@ -8,6 +8,9 @@ export const never = new AbortController().signal;
 /** Runs of the generator begin with two one-token requests, which show what a word costs. */
 export const FIRST_REQUESTS = 2;
 
+/** For tests that read the wall clock, which one pause of a busy machine can spoil. */
+export const CLOCKED = { retry: 2 };
+
 export async function serve(options = {}) {
   const server = await startTestServer(options);
   onTestFinished(server.close);

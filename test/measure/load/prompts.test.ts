@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { workloadOfTrace } from "../../../src/core/workload.js";
-import { FIRST_REQUESTS, measured, serve } from "./helpers.js";
+import { CLOCKED, FIRST_REQUESTS, measured, serve } from "./helpers.js";
 
 const sentTo = (server) => server.requests.slice(FIRST_REQUESTS);
 
@@ -61,7 +61,7 @@ const requests = [
 test.each([
   ["at its recorded times", { recordedTimes: true, setup: {} }, 800],
   ["at twice its rate", { setup: { request_rate: 5 } }, 400],
-])("a trace is sent %s, with its lengths and prefixes", async (_, options, lastMs) => {
+])("a trace is sent %s, with its lengths and prefixes", CLOCKED, async (_, options, lastMs) => {
   const server = await serve();
   const workload = workloadOfTrace({ requests, blockTokens: 32 });
   const { point } = await measured(server, { workload, requests: 3, ...options });

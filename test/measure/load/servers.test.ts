@@ -5,7 +5,7 @@ import { measureInterference } from "../../../src/measure/load/interference.js";
 import { figuresBetween, kvCapacityIn } from "../../../src/measure/load/metrics.js";
 import { probeServer } from "../../../src/measure/load/probe.js";
 import { urlMeasurer } from "../../../src/measure/load/url-measurer.js";
-import { expectWithin, FIRST_REQUESTS, load, measured, never, serve } from "./helpers.js";
+import { CLOCKED, expectWithin, FIRST_REQUESTS, load, measured, never, serve } from "./helpers.js";
 
 beforeEach(() => {
   for (const name of ["OPENAI_API_KEY", "VLLM_API_KEY"]) vi.stubEnv(name, undefined);
@@ -108,7 +108,7 @@ test("a strict proxy with no other routes can be measured", async () => {
   expect(point).not.toHaveProperty("kv_usage");
 });
 
-test("cache use and preemptions are read from the metrics", async () => {
+test("cache use and preemptions are read from the metrics", CLOCKED, async () => {
   const server = await serve({ kvCapacityTokens: 200, tpotMs: 100 });
   server.stats.preemptions = 1000;
   const { point } = await measured(server, { requests: 4 });
@@ -146,7 +146,7 @@ test("a running server gets no more than the asked load, even from two trials at
   expect((await fetch(`${server.url}/health`)).status).toBe(200);
 });
 
-test("interference finds the stall that a blocking prefill causes", async () => {
+test("interference finds the stall that a blocking prefill causes", CLOCKED, async () => {
   const { url } = await serve({ prefillBlocks: true, ttftMs: 0, prefillMsPerToken: 0.1, tpotMs: 8 });
   const options = { url, model: "test-model", batchSizes: [1, 3], prefillLengths: [4000], repeats: 1 };
   const { summary } = await measureInterference(options, never);

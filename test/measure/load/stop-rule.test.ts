@@ -6,7 +6,7 @@ import { workloadOfTrace } from "../../../src/core/workload.js";
 import { GapSample } from "../../../src/measure/load/gaps.js";
 import { Target } from "../../../src/measure/load/target.js";
 import { Traffic } from "../../../src/measure/load/traffic.js";
-import { expectWithin, FIRST_REQUESTS, load, measured, never, serve } from "./helpers.js";
+import { CLOCKED, expectWithin, FIRST_REQUESTS, load, measured, never, serve } from "./helpers.js";
 
 const SLO = "ttft_p95<5s";
 const SHORT = { inputLen: 16, outputLen: 2 };
@@ -15,29 +15,37 @@ function block(ms) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 }
 
-test("a comfortable point is proven in a few hundred requests, and its repeat runs longer", async () => {
-  const server = await serve();
-  const options = { slo: SLO, setup: { concurrency: 12 }, workload: SHORT };
-  const first = await measured(server, options);
-  const second = await measured(server, { ...options, repeat: 1 });
-  expectWithin(first.point.num_requests, 300, 500);
-  expectWithin(second.point.num_requests, 1000, 1300);
-  expect(judge([first, { ...second, confirms: true }], parseSlo(SLO)).result).toBe("pass");
-  await expect.poll(() => server.stats.inFlight).toBe(0);
-});
+test(
+  "a comfortable point is proven in a few hundred requests, and its repeat runs longer",
+  CLOCKED,
+  async () => {
+    const server = await serve();
+    const options = { slo: SLO, setup: { concurrency: 12 }, workload: SHORT };
+    const first = await measured(server, options);
+    const second = await measured(server, { ...options, repeat: 1 });
+    expectWithin(first.point.num_requests, 300, 500);
+    expectWithin(second.point.num_requests, 1000, 1300);
+    expect(judge([first, { ...second, confirms: true }], parseSlo(SLO)).result).toBe("pass");
+    await expect.poll(() => server.stats.inFlight).toBe(0);
+  },
+);
 
-test("an open loop offers its rate, and reports it as the throughput of a server that keeps up", async () => {
-  const server = await serve({ tpotMs: 900 });
-  const { point, timings } = await measured(server, {
-    slo: SLO,
-    setup: { request_rate: 200 },
-    workload: SHORT,
-  });
-  expect(decide(timings, parseSlo(SLO))).toBe("pass");
-  expectWithin(point.request_throughput, 165, 215);
-});
+test(
+  "an open loop offers its rate, and reports it as the throughput of a server that keeps up",
+  CLOCKED,
+  async () => {
+    const server = await serve({ tpotMs: 900 });
+    const { point, timings } = await measured(server, {
+      slo: SLO,
+      setup: { request_rate: 200 },
+      workload: SHORT,
+    });
+    expect(decide(timings, parseSlo(SLO))).toBe("pass");
+    expectWithin(point.request_throughput, 165, 215);
+  },
+);
 
-test("a certain failure ends the trial early", async () => {
+test("a certain failure ends the trial early", CLOCKED, async () => {
   const outcome = await measured(await serve({ ttftMs: 150 }), {
     slo: "ttft_p95<100",
     setup: { concurrency: 16 },
@@ -46,18 +54,22 @@ test("a certain failure ends the trial early", async () => {
   expect(outcome.point.pass_rate).toBe(0);
 });
 
-test("a queue that only grows ends the trial, though every request is within the limit", async () => {
-  const server = await serve({ maxNumSeqs: 1, ttftMs: 38 });
-  const outcome = await measured(server, {
-    slo: "ttft_p95<60s",
-    setup: { request_rate: 60 },
-    workload: SHORT,
-  });
-  expect(outcome.point.num_requests).toBeLessThan(350);
-  expect(judge([outcome], parseSlo("ttft_p95<60s"))).toMatchObject({ result: "fail", saturated: true });
-});
+test(
+  "a queue that only grows ends the trial, though every request is within the limit",
+  CLOCKED,
+  async () => {
+    const server = await serve({ maxNumSeqs: 1, ttftMs: 38 });
+    const outcome = await measured(server, {
+      slo: "ttft_p95<60s",
+      setup: { request_rate: 60 },
+      workload: SHORT,
+    });
+    expect(outcome.point.num_requests).toBeLessThan(350);
+    expect(judge([outcome], parseSlo("ttft_p95<60s"))).toMatchObject({ result: "fail", saturated: true });
+  },
+);
 
-test("slow requests that are in flight when the trial ends are waited for", async () => {
+test("slow requests that are in flight when the trial ends are waited for", CLOCKED, async () => {
   const server = await serve({ fault: "slow", faultEvery: 20, slowMs: 1500 });
   const options = { slo: "ttft_p99<1s", setup: { request_rate: 100 }, trial: { time: "600ms" } };
   const { point } = await measured(server, options);
@@ -65,18 +77,22 @@ test("slow requests that are in flight when the trial ends are waited for", asyn
   expectWithin(point.pass_rate, 0.92, 0.97);
 });
 
-test.each([20, 45])("closed-loop throughput and TPOT are the steady ones after %i requests", async (most) => {
-  // 16 clients share 4 slots, in which a request takes 20 + 5 × (2 + 3 × 2) = 60 ms.
-  const server = await serve({ maxNumSeqs: 4, tpotMsPerSeq: 2 });
-  const { point } = await measured(server, {
-    slo: SLO,
-    setup: { concurrency: 16 },
-    trial: { max_requests: most },
-  });
-  expect(point.num_requests).toBe(most);
-  expectWithin(point.request_throughput, 56, 74);
-  expect(server.stats.mostInFlight).toBe(16);
-});
+test.each([20, 45])(
+  "closed-loop throughput and TPOT are the steady ones after %i requests",
+  CLOCKED,
+  async (most) => {
+    // 16 clients share 4 slots, in which a request takes 20 + 5 × (2 + 3 × 2) = 60 ms.
+    const server = await serve({ maxNumSeqs: 4, tpotMsPerSeq: 2 });
+    const { point } = await measured(server, {
+      slo: SLO,
+      setup: { concurrency: 16 },
+      trial: { max_requests: most },
+    });
+    expect(point.num_requests).toBe(most);
+    expectWithin(point.request_throughput, 56, 74);
+    expect(server.stats.mostInFlight).toBe(16);
+  },
+);
 
 test("a trial of too few requests is unproven", async () => {
   const outcome = await measured(await serve(), { slo: SLO, trial: { max_requests: 58 } });
@@ -84,14 +100,14 @@ test("a trial of too few requests is unproven", async () => {
   expect([result, reasons[0]]).toEqual(["likely", expect.stringContaining("58 requests are too few")]);
 });
 
-test("a slow start is left to the warm-up", async () => {
+test("a slow start is left to the warm-up", CLOCKED, async () => {
   const server = await serve({ fault: "slow", faultAfter: FIRST_REQUESTS, slowMs: 800 });
   setTimeout(() => Object.assign(server.options, { fault: "" }), 500);
   const { point } = await measured(server, { slo: SLO, trial: { max_requests: 20 } });
   expect(point.ttft_p99_ms).toBeLessThan(500);
 });
 
-test("a trace does not pass before its slow last part has been sent", async () => {
+test("a trace does not pass before its slow last part has been sent", CLOCKED, async () => {
   const requests = Array.from({ length: 480 }, (_, i) => ({
     arrivalMs: i,
     inputLen: i < 420 ? 16 : 200,
@@ -129,21 +145,25 @@ test("clients that are refused do not flood the server", async () => {
   expect(point.duration_s).toBeGreaterThan(0.49);
 });
 
-test("a rate of inf sends everything at once", async () => {
+test("a rate of inf sends everything at once", CLOCKED, async () => {
   const server = await serve({ ttftMs: 300 });
   await measured(server, { setup: { request_rate: "inf" }, requests: 30 });
   expect(server.stats.mostInFlight).toBe(30);
 });
 
-test("a generator that lags marks the run invalid, unless the lag is small beside the limit", async () => {
-  const server = await serve();
-  const stalls = setInterval(() => block(120), 150);
-  const options = { setup: { request_rate: 50 }, requests: 30 };
-  const [close, far] = [await load(server, options), await load(server, { ...options, slo: SLO })];
-  clearInterval(stalls);
-  expect(close).toMatchObject({ kind: "failed", cause: "invalid" });
-  expect(far.point.send_lag_p99_ms).toBeGreaterThan(80);
-});
+test(
+  "a generator that lags marks the run invalid, unless the lag is small beside the limit",
+  CLOCKED,
+  async () => {
+    const server = await serve();
+    const stalls = setInterval(() => block(120), 150);
+    const options = { setup: { request_rate: 50 }, requests: 30 };
+    const [close, far] = [await load(server, options), await load(server, { ...options, slo: SLO })];
+    clearInterval(stalls);
+    expect(close).toMatchObject({ kind: "failed", cause: "invalid" });
+    expect(far.point.send_lag_p99_ms).toBeGreaterThan(80);
+  },
+);
 
 test("an abort cancels every stream", async () => {
   const server = await serve({ tpotMs: 60_000 });

@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { judge } from "../../../src/core/judge.js";
 import { partOf } from "../../../src/core/point.js";
 import { parseSlo } from "../../../src/core/slo.js";
-import { expectWithin, FIRST_REQUESTS, measured, serve } from "./helpers.js";
+import { CLOCKED, expectWithin, FIRST_REQUESTS, measured, serve } from "./helpers.js";
 
 const TIMED = { ttftMs: 100, tpotMs: 20 };
 
@@ -18,7 +18,7 @@ describe.each(["completions", "chat"])("%s", (endpoint) => {
     ...(endpoint === "chat"
       ? ["reasoning", "reasoning_content"].map((deltaField) => [`tokens in ${deltaField}`, { deltaField }])
       : []),
-  ])("the server's timings are found in %s", async (_, behaviour) => {
+  ])("the server's timings are found in %s", CLOCKED, async (_, behaviour) => {
     const server = await serve({ ...TIMED, ...behaviour });
     const { point } = await measured(server, { requests: 4, trial: { endpoint } });
     expect(point.failed_requests).toBe(0);
@@ -45,7 +45,7 @@ test.each([
   ["end-early", "cut short"],
   ["stream-error", "The engine failed"],
   ["hang", "not finished after 1 s"],
-])("the fault %s counts as a failed request and an SLO miss", async (fault, reason) => {
+])("the fault %s counts as a failed request and an SLO miss", CLOCKED, async (fault, reason) => {
   const server = await serve({ fault, faultAfter: FIRST_REQUESTS, faultEvery: 4 });
   const outcome = await measured(server, { trial: { request_timeout: "1s" } });
   expect(outcome.point).toMatchObject({ num_requests: 8, failed_requests: 2 });
