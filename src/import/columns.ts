@@ -34,7 +34,7 @@ export function understanding(columns: Reading["columns"]): Understand {
 function mappedMeaning(header: string, key: string): Meaning {
   if (key === "ignore") return IGNORED;
   const meaning = meaningOf(key);
-  if (meaning.kind === "key" || meaning.kind === "label") return meaning;
+  if (meaning.kind === "key" || meaning.kind === "label" || meaning.kind === "status") return meaning;
   if (meaning.kind === "measured" || isResult(meaning) || /_ms$|tok_s/.test(key)) {
     const known = [...RESULT_KEYS, ...LATENCIES.flatMap((name) => [`${name}_mean_ms`, `${name}_p95_ms`])];
     throw new InputError(
@@ -94,6 +94,9 @@ export function columnsOfTable(
     if (meaning.kind === "setting") return [{ ...column, kind: "key" }];
     if (meaning.kind === "unknown" && unknownAreKnobs) return [{ ...column, kind: "key" }];
     if (meaning.kind === "unknown" || meaning.kind === "doubtful") return [{ ...column, kind: "extra" }];
+    // In a dump of vLLM's results, the backend is the client's protocol, unless it varies.
+    if (header === "backend" && table.headers.includes("model_id"))
+      return [{ ...column, kind: "extra", key: "engine" }];
     const key =
       meaning.kind === "either" ? settle(meaning.of, column, keys, numbers, meanings, reading) : undefined;
     if (key !== undefined) {

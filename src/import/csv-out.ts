@@ -1,6 +1,7 @@
 import { stringify } from "csv-stringify/sync";
 import { columnsOf, type Point, type Value } from "../core/point.js";
 import { isMissing } from "./numbers.js";
+import { AVERAGE, TOTAL } from "./text-tables.js";
 import { typedValue } from "./values.js";
 
 /** A spreadsheet runs a cell that starts with one of these. An apostrophe before it keeps it text. */
@@ -34,7 +35,8 @@ export function formatPointsCsv(points: readonly Point[]): string {
   const cell = (key: string, value: Value | undefined) => {
     if (typeof value !== "string") return String(value ?? "");
     const readsBack = typedValue(key, value) === value && (value === "none" || !isMissing(value));
-    return readsBack ? guard(value) : `'${value}`;
+    const opensRow = !/^[#`]/.test(value) && !TOTAL.test(value) && !AVERAGE.test(value);
+    return readsBack && opensRow ? guard(value) : `'${value}`;
   };
   return csvOf(
     columns,

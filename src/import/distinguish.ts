@@ -1,8 +1,8 @@
 /** Compares the runs of all files: what sets points apart becomes a knob, and a run that appears twice counts once. */
 import { dirname } from "node:path";
 import { cellKey, setupKey } from "../core/cell.js";
-import { groupBy } from "../core/collections.js";
-import { numberAt, type Point, partOf, type Value } from "../core/point.js";
+import { groupBy, maxBy } from "../core/collections.js";
+import { numberAt, type Point, type Value } from "../core/point.js";
 import { looksChosen } from "./numbers.js";
 import type { Run } from "./runs.js";
 
@@ -68,6 +68,34 @@ function assign(runs: readonly Run[], key: string, pick: Getter, note?: string):
   }
 }
 
+/** `H100`, `h100` and `H100.` are one name, and get the spelling that most runs use. */
+export function settleSpellings(runs: readonly Run[]): void {
+  const plain = (name: string) =>
+    name.normalize("NFKC").toLowerCase().replaceAll(/\s+/g, " ").replace(/\.$/, "");
+  for (const key of [
+    "model",
+    "workload",
+    "scenario",
+    "gpu",
+    "engine",
+    "precision",
+    "variant",
+    "kv_connector",
+  ]) {
+    const spellings = groupBy(
+      runs.filter(({ point }) => point[key] !== undefined),
+      ({ point }) => String(point[key]),
+    );
+    for (const alike of groupBy(spellings, ([name]) => plain(name)).values()) {
+      const [usual = ""] = maxBy(alike, ([, users]) => users.length) ?? [];
+      for (const run of alike.flatMap(([name, users]) => (name === usual ? [] : users))) {
+        run.reading.note(`${key} "${run.point[key]}" was taken to be "${usual}"`);
+        run.point[key] = usual;
+      }
+    }
+  }
+}
+
 /** Makes knobs of the unknown columns that set points apart, and a variant of what is left of labels. */
 export function settleKnobs(runs: readonly Run[]): void {
   const labelRest: Getter = (run) => run.labelRest;
@@ -89,8 +117,11 @@ export function settleKnobs(runs: readonly Run[]): void {
     const values = held.map(({ run }) => pick(run));
     cells ??= cellsOf(runs);
     const test = values.some((value) => typeof value === "number") ? splitsRepeats : setsApart;
+    // A path that names no engine does not name another one.
+    const isEngine = key.startsWith("engine");
+    const compared = isEngine ? cells.map((cell) => cell.filter((run) => pick(run) !== undefined)) : cells;
     const isKnob =
-      values.every(mayBeChosen) && cells.some((cell) => test(cell, pick) && !isPerRun(cell, pick));
+      values.every(mayBeChosen) && compared.some((cell) => test(cell, pick) && !isPerRun(cell, pick));
     if (isKnob) {
       assign(
         runs,
@@ -99,7 +130,7 @@ export function settleKnobs(runs: readonly Run[]): void {
         `${key} sets points apart, so it is a knob; map it to scenario or ignore under columns if it is not`,
       );
       cells = undefined;
-    } else if (!key.startsWith("engine")) {
+    } else if (!isEngine) {
       for (const { run } of held) run.reading.note("not used", key);
     }
   }
@@ -140,8 +171,7 @@ export function withoutCopies(runs: readonly Run[]): Run[] {
   for (const group of groups.values()) {
     const kept: Run[] = [];
     for (const run of group.length > 1 ? group.toSorted((a, b) => worth(b) - worth(a)) : []) {
-      if (kept.some((other) => other.reading !== run.reading && isSameRun(other.point, run.point)))
-        copies.add(run);
+      if (kept.some((other) => other.reading !== run.reading && isSameRun(other, run))) copies.add(run);
       else kept.push(run);
     }
   }
@@ -149,9 +179,12 @@ export function withoutCopies(runs: readonly Run[]): Run[] {
   return runs.filter((run) => !copies.has(run));
 }
 
-function isSameRun(a: Point, b: Point): boolean {
-  const shared = [...Object.keys(partOf(a, "scenario", "result")), "date"].filter(
-    (key) => a[key] !== undefined && b[key] !== undefined,
+function isSameRun(one: Run, other: Run): boolean {
+  const [a, b] = [one, other].map(
+    ({ point, extras, labelRest }): Point => ({ ...extras, ...point, labelRest }),
+  ) as [Point, Point];
+  const shared = Object.keys(a).filter(
+    (key) => a[key] !== undefined && b[key] !== undefined && key !== "source" && key !== "label",
   );
   const agrees = (key: string) =>
     a[key] === b[key] || Math.abs(Number(a[key]) - Number(b[key])) < 10 ** -PRINTED_DECIMALS;

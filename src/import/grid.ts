@@ -1,4 +1,5 @@
 /** Splits text into rows of cells: CSV with any usual separator, TSV, Markdown, or columns aligned by spaces. */
+import { stripVTControlCharacters } from "node:util";
 import { parse } from "csv-parse/sync";
 import { maxBy } from "../core/collections.js";
 import { InputError, messageOf } from "../core/errors.js";
@@ -25,11 +26,15 @@ const ALIGNED = ["  ", " "];
 /** A header is looked for this far down. */
 export const MAX_HEADER_LINE = 1000;
 const MAX_COLUMNS = 2000;
-/** Colour codes in a copy of a terminal's output. */
-const COLOUR = new RegExp(`${String.fromCharCode(27)}\\[[\\d;?]*[A-Za-z]`, "g");
+/** A colour code as JSON escapes it. */
+const ESCAPED_COLOUR = /\\u001b\[[\d;]*m/g;
 
-export function withoutColours(text: string): string {
-  return text.replaceAll(COLOUR, "");
+/** Without what a copy from a terminal or a web page brings along: colour codes, NULs and no-break spaces. */
+export function plainText(text: string): string {
+  return stripVTControlCharacters(text)
+    .replaceAll(ESCAPED_COLOUR, "")
+    .replaceAll("\0", "")
+    .replaceAll(/[\u00a0\u202f]/g, " ");
 }
 
 export function isAligned(separator: string | undefined): boolean {
@@ -88,7 +93,7 @@ export function chooseSeparator(
       ({ points }) => points,
     )?.separator;
   };
-  return best(SEPARATORS) ?? best(ALIGNED);
+  return best(SEPARATORS) ?? ALIGNED.find((separator) => best([separator]));
 }
 
 export function parseGrid(text: string, separator: string, path: string): Grid {
@@ -96,7 +101,8 @@ export function parseGrid(text: string, separator: string, path: string): Grid {
     [",", "\t", ";"].includes(separator) && text.includes('"')
       ? quotedLines(text, separator, path)
       : splitLines(text).map((line, i) => ({ cells: splitLine(line, separator), number: i + 1 }));
-  const isBlank = ({ cells }: Line) => cells.every((cell) => /^[\s\-=:+_*\u2500-\u257f]*$/.test(cell));
+  const isBlank = ({ cells }: Line) =>
+    cells[0]?.startsWith("```") || cells.every((cell) => /^[\s\-=:+_*\u2500-\u257f]*$/.test(cell));
   const isRule = (line?: Line) => separator === "|" && line?.cells.every((cell) => /^:?-+:?$/.test(cell));
   const endsAbruptly = !/[\r\n]\s*$/.test(text.slice(-200));
   const marked = lines.map((line, i) => ({

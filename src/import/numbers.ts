@@ -66,7 +66,7 @@ export function parseQuantity(
   mark: DecimalMark | undefined,
 ): Quantity | "ambiguous" | undefined {
   if (mark === "." && isPlainNumber(text)) return { value: Number(text), unit: "" };
-  if (INFINITE.test(text)) return { value: Number.POSITIVE_INFINITY, unit: "" };
+  if (INFINITE.test(text.normalize("NFKC"))) return { value: Number.POSITIVE_INFINITY, unit: "" };
   const [, sign = "", digits, exponent = "", unit = ""] = partsOf(text) ?? [];
   if (digits === undefined) return undefined;
   if (mark === undefined && EITHER_WAY.test(digits)) return "ambiguous";

@@ -10,7 +10,13 @@ import type { Measurement } from "../core/measurement.js";
 import { loadOf, type Point, setupOf } from "../core/point.js";
 import type { Source } from "../core/study.js";
 import { understanding } from "./columns.js";
-import { settleKnobs, settlePathVariants, withoutCopies, withRequestsAttached } from "./distinguish.js";
+import {
+  settleKnobs,
+  settlePathVariants,
+  settleSpellings,
+  withoutCopies,
+  withRequestsAttached,
+} from "./distinguish.js";
 import type { Parsed, Reading } from "./draft.js";
 import { filesAt } from "./files.js";
 import { parseQueries } from "./queries.js";
@@ -69,8 +75,9 @@ export async function readInputs(sources: readonly Source[], options: ReadOption
     );
   }
   const read = withRequestsAttached(files.flatMap(({ runs }) => runs));
-  settleKnobs(read);
+  settleSpellings(read);
   const runs = withoutCopies(read);
+  settleKnobs(runs);
   settlePathVariants(runs);
   const runsOfFile = groupBy(runs, ({ reading }) => reading);
   return {

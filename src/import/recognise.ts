@@ -13,7 +13,7 @@ import { readLlmperf } from "./formats/llmperf.js";
 import { readMlperf } from "./formats/mlperf.js";
 import { readOwnTable } from "./formats/own-table.js";
 import { readRequests } from "./formats/requests.js";
-import { withoutColours } from "./grid.js";
+import { plainText } from "./grid.js";
 import { looksLikeJson, parseJsonValues } from "./json.js";
 import { type Entry, entriesOf, tableOfEntries } from "./json-tables.js";
 import type { Table, Understand } from "./table.js";
@@ -32,7 +32,7 @@ const TOOLS: readonly ((entry: Entry, reading: Reading) => Parsed | undefined)[]
 const MENTIONS_RESULTS = /ttft|tpot|latency|throughput|first.token|tok.{0,6}(?:s|sec)\b/i;
 
 export function parseResults(stored: string, reading: Reading): Parsed {
-  const text = withoutColours(stored);
+  const text = plainText(stored);
   if (text.trim() === "")
     throw new UnrelatedFile(`${reading.path} is empty; give a file of benchmark results`);
   let parsed: Parsed | undefined;

@@ -109,7 +109,7 @@ function draftOf(
 
 function isBadStatus(cell: Value, { key }: Column): boolean {
   const text = String(cell).trim();
-  if (key === "error") return !isMissing(text) && parseFlag(text) !== false && !/^ok$/i.test(text);
+  if (key.startsWith("error")) return !isMissing(text) && parseFlag(text) !== false && !/^ok$/i.test(text);
   return (
     (BREAKDOWN.test(text) && !/^no\b/i.test(text)) || (/success|ok/.test(key) && parseFlag(text) === false)
   );
@@ -149,7 +149,8 @@ function exactValue(
 ): Value | undefined {
   const text = String(cell);
   if (text.startsWith("'")) return text.slice(1);
-  const isText = ["text", "any"].includes(kindOf(column.key)) && !isMissing(text) && mark === ".";
+  const isText =
+    ["text", "any"].includes(kindOf(column.key)) && (text === "none" || !isMissing(text)) && mark === ".";
   return isText ? typedValue(column.key, text) : cellValue(cell, column, mark, place);
 }
 

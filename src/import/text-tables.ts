@@ -13,7 +13,8 @@ type Cells = readonly string[];
 
 /** One known word turns up in any text; two in a line, or in a column, make a table. */
 const MIN_KNOWN_HEADERS = 2;
-const SUMMARY_ROW = /^(?:(?:grand |sub)?totals?|sum|average|avg|mean|median|overall):?$/i;
+export const TOTAL = /^(?:(?:grand |sub)?totals?|sum|overall):?$/i;
+export const AVERAGE = /^(?:average|avg|mean|median):?$/i;
 
 /** How many cells are headers with a meaning. A line that is mostly numbers is data. */
 function headerScore(cells: Cells, understand: Understand): number {
@@ -21,11 +22,13 @@ function headerScore(cells: Cells, understand: Understand): number {
   return known >= MIN_KNOWN_HEADERS && known > cells.filter(isNumeric).length ? known : 0;
 }
 
-/** How many lines open with the name of a result and go on with a number. */
+/** How many lines open with a header and go on with a number, if a result is among them. */
 function sidewaysScore(rows: readonly Cells[], understand: Understand): number {
-  const named = rows.filter(([name = "", ...cells]) => isResult(understand(name)) && cells.some(isNumeric));
-  const names = new Set(named.map(([name]) => name)).size;
-  return names >= MIN_KNOWN_HEADERS ? names : 0;
+  const named = rows.filter(([name = "", ...cells]) => isKnown(understand(name)) && cells.some(isNumeric));
+  const names = [...new Set(named.map(([name = ""]) => name))];
+  return names.length >= MIN_KNOWN_HEADERS && names.some((name) => isResult(understand(name)))
+    ? names.length
+    : 0;
 }
 
 export function gridOf(text: string, path: string, understand: Understand): Grid | undefined {
@@ -126,16 +129,17 @@ function headersAt(line: Cells, lower: Cells | undefined, understand: Understand
     // "TTFT" over "p95" is one header, and "Load" over "Concurrency" is the lower one.
     return [whole, below, own].find(meaning) ?? (own && below ? whole : own || below);
   });
-  const isUnits = lower.every((cell) => /^(?:[([].*[)\]]|.*\/s(?:ec)?|[mμu]?s|%|-?)$/.test(cell));
+  const isUnits = lower.every((cell) =>
+    /^(?:[([].*[)\]]|.*\/s(?:ec)?|[mμu]?s|sec|tokens|usd|[%$€£]|-?)$/.test(cell),
+  );
   return isUnits || combines ? [merged, 2] : [upper, 1];
 }
 
 function isSummary(cells: Cells, headers: Cells, understand: Understand): boolean {
   const first = cells.findIndex(Boolean);
-  return (
-    SUMMARY_ROW.test(cells[first] ?? "") &&
-    !/^(?:scenario|workload)$/.test(keyOf(understand(headers[first] ?? "")))
-  );
+  // A workload may be named "average".
+  const namesScenario = /^(?:scenario|workload)$/.test(keyOf(understand(headers[first] ?? "")));
+  return TOTAL.test(cells[first] ?? "") || (AVERAGE.test(cells[first] ?? "") && !namesScenario);
 }
 
 function isWhole({ cells, isCut }: Line, headers: Cells, place: string, reading: Reading): boolean {

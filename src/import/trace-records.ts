@@ -19,8 +19,8 @@ export interface Layout {
 }
 
 export interface TraceSink {
-  /** Called once, with a sample of the cells for telling how numbers are written. */
-  start(layout: Layout, sample: readonly string[]): void;
+  /** Called once, with a sample of the records for telling how numbers are written. */
+  start(layout: Layout, sample: readonly Fields<string>[]): void;
   add(record: Fields<unknown>, line: number): void;
   /** A last line that cannot be read. */
   cutOff(line: number): void;
@@ -29,8 +29,9 @@ export interface TraceSink {
 const PATTERNS: Readonly<Record<keyof Fields<unknown>, RegExp>> = {
   time: /^(?:req )?(?:time ?stamp|ts|t|time|date ?time|date|offset|(?:arrival|arrived|start|sent?|created)(?: time| at| timestamp| ts)?)(?: utc)?(?: (?:s|secs?|seconds|ms|millis|milliseconds|us|μs|ns))?$/,
   input:
-    /^(?:(?:num|n) )?(?:input|in|prompt|context|prefill|isl|req(?= tok))(?: (?:tok|len|length|size|sequence|count))*$/,
-  output: /^(?:(?:num|n) )?(?:output|response|osl)(?: (?:tok|len|length|size|sequence|count))*$/,
+    /^(?:(?:num|n) )?(?:input|in|prompt|context|prefill|isl|req(?= tok))(?: ?(?:tok|tokens|len|length|size|sequence|count))*$/,
+  output:
+    /^(?:(?:num|n) )?(?:output|generated|response|osl)(?: ?(?:tok|tokens|len|length|size|sequence|count))*$/,
   blocks: /^(?:hash|block) ids$/,
 };
 
@@ -155,11 +156,16 @@ function tableLineReader(
     names.output,
     names.blocks,
   ].map((name) => (name === undefined ? -1 : header.indexOf(name)));
-  const sample = head
-    .slice(start + 1)
-    .map(split)
-    .flatMap((cells) => [time, input, output].map((i) => cells[i] ?? ""));
-  sink.start({ headers: names, separator }, sample);
+  const fieldsOf = (cells: readonly string[]) => ({
+    time: cells[time] ?? "",
+    input: cells[input] ?? "",
+    output: cells[output] ?? "",
+    blocks: cells[blocks],
+  });
+  sink.start(
+    { headers: names, separator },
+    head.slice(start + 1).map((line) => fieldsOf(split(line))),
+  );
   return (line, number) => {
     if (number <= start + 1 || line.startsWith("#")) return true;
     const cells = split(line);
@@ -171,10 +177,7 @@ function tableLineReader(
       return true;
     if (cells.length <= Math.max(time, input, output) || cells.slice(header.length).some(Boolean))
       return false;
-    sink.add(
-      { time: cells[time], input: cells[input], output: cells[output], blocks: cells[blocks] },
-      number,
-    );
+    sink.add(fieldsOf(cells), number);
     return true;
   };
 }

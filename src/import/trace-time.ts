@@ -4,7 +4,6 @@ import { InputError } from "../core/errors.js";
 const CLOCK =
   /(?:^|[T\s])(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?$/i;
 const NUMERIC_DAY = /^(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})$/;
-const DAY_MS = 86_400_000;
 
 /** Makes a reader of dates, in ms. A date with no zone is taken as UTC, so that no gap depends on this machine. */
 export function dateReader(): (text: string, place: () => string) => number {
@@ -44,7 +43,7 @@ function dayMs(day: string, first: string, place: () => string): number {
   const gaps = [now[0] - start[0], now[1] - start[1]].filter((gap) => !Number.isNaN(gap));
   const [nearer = Number.NaN, further] = gaps.sort((x, y) => Math.abs(x) - Math.abs(y));
   // Read the wrong way round, the next day is a month away.
-  if (further === undefined || further === nearer || Math.abs(nearer) < 28 * DAY_MS) return nearer;
+  if (further === undefined || further === nearer || 27 * Math.abs(nearer) < Math.abs(further)) return nearer;
   throw new InputError(`${place()}: "${day}" may give the day or the month first; write dates as 2024-01-31`);
 }
 

@@ -14,6 +14,9 @@ const MOONCAKE_BLOCK_TOKENS = 512;
 /** Spreadsheets count days from 1900: these are the years 2009 to 2036. */
 const SERIAL_DAYS = { from: 40_000, to: 50_000, ms: 86_400_000 };
 
+/** A count has no decimals, so the mark in `1.024` or `1,024` groups thousands. */
+const GROUPED_COUNT = /^[1-9]\d{0,2}[.,](?!000)\d{3}$/;
+
 type Request = { -readonly [Key in keyof TimedRequest]: TimedRequest[Key] };
 
 export async function readTrace(path: string): Promise<{ trace: Trace; warnings: string[] }> {
@@ -37,11 +40,8 @@ export async function readTrace(path: string): Promise<{ trace: Trace; warnings:
     return typeof quantity === "object" && /^(?:tok.*)?$/.test(quantity.unit) ? quantity.value : Number.NaN;
   };
   const tokensOf = (field: "input" | "output", cell: unknown) => {
-    // A count has no decimals, so the mark in `1.024` or `1,024` groups thousands.
     const tokens = numberOf(
-      typeof cell === "string" && /^[1-9]\d{0,2}[.,](?!000)\d{3}$/.test(cell)
-        ? cell.replace(/[.,]/, "")
-        : cell,
+      typeof cell === "string" && GROUPED_COUNT.test(cell) ? cell.replace(/[.,]/, "") : cell,
     );
     if (tokens >= 0 && tokens <= MAX_TOKENS) return Math.round(tokens);
     throw refuse(field, cell, `a number of tokens from 0 to ${formatNumber(MAX_TOKENS)}`);
@@ -57,18 +57,14 @@ export async function readTrace(path: string): Promise<{ trace: Trace; warnings:
     const ids = typeof cell === "string" ? cell.match(/[^\s,;[\]]+/g)?.map(Number) : cell;
     if (ids === undefined || ids === null) return undefined;
     if (Array.isArray(ids) && ids.every(Number.isInteger)) return ids as number[];
+    if (Array.isArray(ids) && ids.every((id) => /^\d+$/.test(String(id)))) return ids.map(Number);
     throw refuse("blocks", cell, "a list of whole numbers");
   };
 
   await readRecords(path, {
     start(found, sample) {
       layout = found;
-      const marks = decimalMarksOf(sample);
-      mark =
-        marks.has(",") ||
-        (found.separator === ";" && !marks.has(".") && sample.some((cell) => cell.includes(",")))
-          ? ","
-          : ".";
+      mark = decimalMarkOf(sample, found.separator);
     },
     add({ time, input, output, blocks }, number) {
       line = number;
@@ -123,6 +119,15 @@ export async function readTrace(path: string): Promise<{ trace: Trace; warnings:
   return { trace: blockTokens === undefined ? { requests } : { requests, blockTokens }, warnings };
 }
 
+function decimalMarkOf(sample: readonly Fields<string>[], separator: string | undefined): DecimalMark {
+  const [shown] = decimalMarksOf(sample.map(({ time }) => time));
+  const grouped = sample
+    .flatMap(({ input, output }) => [input, output])
+    .find((cell) => GROUPED_COUNT.test(cell));
+  const hasCommas = separator === ";" && sample.some(({ time }) => time.includes(","));
+  return shown ?? ((grouped ? grouped.includes(".") : hasCommas) ? "," : ".");
+}
+
 function isAbsent(cell: unknown): boolean {
   return cell === undefined || cell === null || (typeof cell === "string" && isMissing(cell));
 }
@@ -156,7 +161,7 @@ function unitMsOf(
 function blockTokensOf(requests: readonly Request[]): number | undefined {
   const sample = requests.filter(({ blockIds }) => blockIds?.length).slice(0, 1000);
   const fits = (size: number) =>
-    sample.every(({ inputLen, blockIds = [] }) => Math.abs(inputLen / size - blockIds.length) < 1);
+    sample.every(({ inputLen, blockIds = [] }) => Math.ceil(inputLen / size) === blockIds.length);
   const sizes = [MOONCAKE_BLOCK_TOKENS, 16, 32, 64, 128, 256, 1024, 2048];
   return sample.length === 0 ? undefined : (sizes.find(fits) ?? MOONCAKE_BLOCK_TOKENS);
 }

@@ -1,105 +1,119 @@
 /** What `vllm bench serve` and SGLang's bench_serving print: any number of result blocks, among other output. */
 import { InputError } from "../../core/errors.js";
-import type { Draft, Parsed, Reading } from "../draft.js";
+import { partOf, roleOf } from "../../core/point.js";
+import { type Draft, type Parsed, type Reading, type Values, withoutAbsent } from "../draft.js";
+import { looksLikeJson } from "../json.js";
 import { tableOfEntries } from "../json-tables.js";
 import { parseLabel } from "../labels.js";
 import { draftsOf } from "../rows.js";
+import { kindOf, setupKeyOf, typedValue } from "../values.js";
+import { engineOfBackend } from "./bench-json.js";
 
-const OPENING = /=+\s*Serving Benchmark Result\s*=+/i;
-const CLOSING = /={20,}\s*$/;
+const OPENING = /= *Serving Benchmark Result *=/i;
+const CLOSING = /={20}$/;
 /** The name may follow a log's time stamp or a comment sign. */
-const FIGURE = /(?:^|[#>\]|]|\d\s)\s*([A-Za-z][\w ()/.-]{1,70}):\s+(not set|\S+)\s*$/;
+const FIGURE = /(?:^|[#>\]|]|\d\s)\s*([A-Za-z][\w ()/.-]{1,70}):\s+(not set|\S+)$/;
 /** `Concurrency` is SGLang's measured mean. */
-const NO_SETTINGS =
-  /^(?:Concurrency|Backend|Accept.*|Peak .*|Draft.*|Position .*|Total input (?:text|vision) tokens|.*retokenized.*)$/i;
-/** Arguments that describe the run, in the `Namespace(…)` line or the command line. */
-const ARGUMENTS = [
-  "model",
-  "num_prompts",
-  "request_rate",
-  "max_concurrency",
-  "burstiness",
-  "dataset_name",
-  "random_prefix_len",
-  "label",
-];
-const LINES_BEFORE = {
-  "Traffic request rate": "request_rate",
-  "Maximum request concurrency": "max_concurrency",
-  "Burstiness factor": "burstiness",
-};
+const UNUSED_FIGURE =
+  /^(?:Concurrency|Accept.*|Peak .*|Draft.*|Position .*|Total input \w+ tokens|.*retokenized.*)$/i;
+const CLIENT = /bench serve|bench(?:mark)?[_.]serving|Namespace\(/;
+const SERVER = /vllm serve|api_server |launch_server/;
+/** `--max-concurrency 8` in a command line, and `max_concurrency=8` in the Namespace that the client prints. */
+const ARGUMENT = /(?:^|[\s(])(?:--?([a-z][\w-]*)(?:[= ]["']?([^\s"'$\\-][^\s"']*))?|(\w+)='?([^,')]*))/g;
+const CLIENT_ARGUMENTS =
+  /^(?:model|num_prompts|request_rate|max_concurrency|burstiness|dataset_name|random_prefix_len|label)$/;
+const ANNOUNCED = /(Traffic request rate|Maximum request concurrency|Burstiness factor):\s*(\S+)/;
 const MAX_LINE_CHARS = 20_000;
 
+/** What the lines before a block say about its run. */
+interface Lead {
+  /** Holds until the server is started again. */
+  server: Values;
+  /** Holds for one block, but for the model. */
+  client: Values;
+  /** Whose command line is being continued. */
+  command?: "client" | "server";
+}
+
 export function readBenchConsole(text: string, reading: Reading): Parsed | undefined {
-  if (!/Serving Benchmark Result/i.test(text) || /^\s*[{[]\s*[{"]/.test(text)) return undefined;
+  if (!OPENING.test(text) || (looksLikeJson(text) && text.includes("Result ============\\n")))
+    return undefined;
   const drafts: Draft[] = [];
-  let record: Record<string, string> = {};
-  let label: string | undefined;
-  let start: number | undefined;
+  const lead: Lead = { server: {}, client: {} };
+  let block: { place: string; figures: Values } | undefined;
   const finish = (isClosed: boolean) => {
-    const place = `${reading.path}:${start}`;
-    const isWhole = isClosed || Object.keys(record).some((name) => /^P\d+ (?:ITL|E2EL)/i.test(name));
-    if (isWhole) drafts.push(...draftsOf(tableOfEntries([{ record, place, label }]), reading));
-    else reading.warn(`${place}: the result block is cut off, and was left out`);
-    // The model stays until another is named. The load and the label belong to one block.
-    [record, label, start] = [
-      record.model === undefined ? {} : { model: record.model },
-      undefined,
-      undefined,
-    ];
+    if (block === undefined) return;
+    const { place, figures } = block;
+    // A copy often stops just short of the closing rule.
+    if (isClosed || Object.keys(figures).some((name) => /^P99 (?:ITL|E2EL)/i.test(name))) {
+      // The rate that was announced has more digits than the one in the block.
+      const record = { ...lead.server, ...figures, ...lead.client };
+      drafts.push(...draftsOf(tableOfEntries([{ record, place }]), reading));
+    } else reading.warn(`${place}: the result block is cut off, and was left out`);
+    lead.client = withoutAbsent({ model: lead.client.model });
+    block = undefined;
   };
   // A lone CR redraws a progress bar, and starts no new line in an editor.
   for (const [i, whole] of text.split(text.includes("\n") ? "\n" : "\r").entries()) {
-    const line = whole.trimEnd().slice(-MAX_LINE_CHARS).replaceAll("\u00a0", " ");
-    if (/Serving Benchmark Result/i.test(line) && OPENING.test(line.slice(-200))) {
-      if (start !== undefined) finish(false);
-      start = i + 1;
-    } else if (start === undefined) {
-      Object.assign(record, settingsIn(line));
-      label = labelIn(line) ?? label;
-    } else if (CLOSING.test(line.slice(-60))) finish(true);
+    const line = whole.trimEnd().slice(-MAX_LINE_CHARS);
+    if (OPENING.test(line)) {
+      finish(false);
+      block = { place: `${reading.path}:${i + 1}`, figures: {} };
+    } else if (block && CLOSING.test(line)) finish(true);
+    else if (block && !CLIENT.test(line)) Object.assign(block.figures, figureIn(line));
     else {
-      const [, name, value] = FIGURE.exec(line.slice(-200)) ?? [];
-      if (name && value && !NO_SETTINGS.test(name))
-        record[keyOfFigure(name)] = value === "not set" ? "" : value;
+      finish(false);
+      readLead(line, lead);
     }
   }
-  if (start !== undefined) finish(false);
+  finish(false);
   if (drafts.length > 0) return { format: "benchmark console text", drafts };
-  if (!OPENING.test(text.replaceAll(/={2,}/g, "="))) return undefined;
   throw new InputError(`${reading.path}: its result block is cut off; copy the whole output again`);
 }
 
+function figureIn(line: string): Values {
+  const [, name, value] = FIGURE.exec(line.slice(-200)) ?? [];
+  if (!name || !value || value === "not set" || UNUSED_FIGURE.test(name)) return {};
+  // Only SGLang's client prints its backend.
+  return name === "Backend"
+    ? withoutAbsent({ engine: engineOfBackend(value, true) })
+    : { [keyOfFigure(name)]: value };
+}
+
 function keyOfFigure(name: string): string {
-  if (/^(?:Traffic request rate|Request rate configured)/i.test(name)) return "request_rate";
-  return /^Max(?:imum)? req\w+ concurrency/i.test(name) ? "max_concurrency" : name;
+  if (/request rate/i.test(name)) return "request_rate";
+  return /^Max(?:imum)? req\w+ concurrency/i.test(name)
+    ? "max_concurrency"
+    : name.replace("Burstiness factor", "burstiness");
 }
 
-function settingsIn(line: string): Record<string, string> {
-  const found: Record<string, string> = {};
-  const isCommand = /bench serve|bench(?:mark)?_serving|^\s*--\w/.test(line);
-  for (const name of line.includes("Namespace(") || isCommand ? ARGUMENTS : []) {
-    const pattern =
-      isCommand && !line.includes("Namespace(")
-        ? `--${name.replaceAll("_", "[-_]")}[= ]["']?([^\\s"'$]+)`
-        : `[( ]${name}='?([^,')]+)`;
-    const value = new RegExp(pattern).exec(line)?.[1];
-    if (value !== undefined) found[name] = value;
-  }
-  for (const [phrase, name] of Object.entries(LINES_BEFORE)) {
-    const value = line.includes(phrase) ? new RegExp(`${phrase}:\\s*(\\S+)`).exec(line)?.[1] : undefined;
-    if (value !== undefined) found[name] = value;
-  }
-  return found;
-}
+function readLead(line: string, lead: Lead): void {
+  if (CLIENT.test(line))
+    Object.assign(lead, { command: "client", client: withoutAbsent({ model: lead.client.model }) });
+  else if (SERVER.test(line)) Object.assign(lead, { command: "server", server: {} });
+  else if (!/^\s*--?[a-z]/.test(line)) lead.command = undefined;
 
-/** A short line that a script printed before a run, such as `### tp2 mns64` or `Running TP=2`. */
-function labelIn(line: string): string | undefined {
-  if (
-    line.length > 100 ||
-    /INFO|WARNING|DEBUG|%\||\d\d:\d\d|--\w|request (?:rate|concurrency)|Burstiness/.test(line)
-  )
-    return undefined;
-  const settings = Object.entries(parseLabel(line).values).filter(([key]) => key !== "engine");
-  return settings.map(([key, value]) => `${key}=${value}`).join(" ") || undefined;
+  for (const [, flag, flagValue, field, fieldValue] of lead.command ? line.matchAll(ARGUMENT) : []) {
+    const [name, value] = [(flag ?? field ?? "").replaceAll("-", "_"), flagValue ?? fieldValue];
+    const key = setupKeyOf(name) ?? "";
+    if (lead.command === "client" && CLIENT_ARGUMENTS.test(name) && value !== undefined)
+      lead.client[name] = value;
+    if (lead.command === "server" && key !== "" && roleOf(key) === "knob") {
+      Object.assign(
+        lead.server,
+        withoutAbsent({ [key]: kindOf(key) === "flag" ? true : typedValue(key, value ?? "") }),
+      );
+    }
+  }
+  const [, announced, value] = ANNOUNCED.exec(line) ?? [];
+  if (announced && value) lead.client[keyOfFigure(announced)] = value;
+  else if (
+    lead.command === undefined &&
+    line.length < 100 &&
+    !/INFO|WARNING|DEBUG|%\||\d\d:\d\d|^#\w+ tokens:/.test(line)
+  ) {
+    // A script's own heading, such as `### tp2 mns64` or `Running TP=2`.
+    const { engine: _, ...knobs } = partOf(parseLabel(line).values, "knob");
+    Object.assign(lead.server, knobs);
+  }
 }

@@ -32,18 +32,23 @@ export function readBenchJson({ record, place }: Entry, reading: Reading): Parse
   };
 }
 
+/** `openai` names a protocol, and vLLM's own client calls any such server `vllm`. */
+export function engineOfBackend(backend: string | undefined, isSglang: boolean): string | undefined {
+  const name = backend
+    ?.normalize("NFKC")
+    .toLowerCase()
+    .replace(/-(?:oai|native|chat).*|\.$/, "");
+  return name?.startsWith("openai") || (name === "vllm" && !isSglang) ? undefined : name;
+}
+
 function serverOf(record: JsonObject, isSglang: boolean): Values {
-  const backend = textIn(record, "backend")?.replace(/-(?:oai|native|chat).*/, "");
-  // vLLM's client calls any OpenAI-compatible server "vllm" by default.
-  const isProtocol =
-    backend === "openai" || backend?.startsWith("openai-") || (backend === "vllm" && !isSglang);
   const info = at(record, "server_info", "server_args") ?? at(record, "server_info");
   const positive = (key: string) => ((numberIn(info, key) ?? 0) > 0 ? numberIn(info, key) : undefined);
   const flag = (key: string) => (typeof at(info, key) === "boolean" ? at(info, key) === true : undefined);
   const noRadixCache = flag("disable_radix_cache");
   const kvCacheDtype = textIn(info, "kv_cache_dtype");
   return withoutAbsent({
-    engine: isProtocol ? undefined : backend,
+    engine: engineOfBackend(textIn(record, "backend"), isSglang),
     engine_version: textIn(record, "server_info", "version"),
     model: textIn(info, "model_path"),
     precision: textIn(info, "quantization"),

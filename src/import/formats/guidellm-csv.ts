@@ -58,7 +58,8 @@ export function readGuidellmCsv(text: string, reading: Reading): Parsed | undefi
       .join(" ")
       .toLowerCase(),
   );
-  const drafts = lines.slice(height).flatMap((line) => draftOf(line, headers, reading) ?? []);
+  const rows = lines.slice(height).filter(({ cells }) => cells.some((cell) => cell.startsWith("{")));
+  const drafts = rows.flatMap((line) => draftOf(line, headers, reading) ?? []);
   return drafts.length > 0 ? { format: "GuideLLM CSV", drafts } : undefined;
 }
 

@@ -14,12 +14,14 @@ import { type Request, timedRequest, timingsOf } from "./distribution.js";
 /** Nobody repeats one run this often, so so many rows of one setup are requests. */
 const MANY_ROWS = 20;
 const REQUEST_ID = /^(?:metadata\.)?(?:x_)?req(?:uest)?[ _-]?(?:id|idx|index|no|number)$|^error_code$/i;
-/** Per-request columns that would otherwise pass for a run's. */
+/** Columns of llmperf and AIPerf that would otherwise be misread. */
 const COLUMNS = {
   error_code: "error",
   number_input_tokens: "input_len",
   number_output_tokens: "output_len",
-  request_output_throughput_token_per_s: "ignore",
+  "metrics.time_to_first_output_token.value": "ignore",
+  "metrics.inter_token_latency.value": "tpot_ms",
+  "metrics.output_token_count.value": "ignore",
 };
 
 export function readRequests(table: Table, reading: Reading): Parsed | undefined {
@@ -39,17 +41,16 @@ export function readRequests(table: Table, reading: Reading): Parsed | undefined
   );
   if (table.rows.length === 0 || (!hasIds && hasCounts)) return undefined;
 
-  const headers = table.headers.map(
-    (header) => Object.entries(COLUMNS).find(([name]) => name === header)?.[1] ?? header,
-  );
-  const rows = draftsOf(
-    { ...table, headers },
-    {
-      ...reading,
-      note() {},
-      warn: (text) => text.endsWith("counts as failed") || /which tokens/.test(text) || reading.warn(text),
-    },
-  );
+  const phase = table.headers.indexOf("benchmark_phase");
+  const measured = { ...table, rows: table.rows.filter(({ cells }) => cells[phase] !== "warmup") };
+  // What is worth saying about a run's row is not worth saying about each request.
+  const quiet: Reading = {
+    ...reading,
+    columns: { ...COLUMNS, ...reading.columns },
+    note() {},
+    warn: (text) => /counts as failed|which tokens/.test(text) || reading.warn(text),
+  };
+  const rows = draftsOf(measured, quiet);
   const runs = [
     ...groupBy(rows, ({ values, label }) =>
       JSON.stringify([label, values.model, values.scenario, values.workload, setupKey(values)]),

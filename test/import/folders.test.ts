@@ -1,0 +1,177 @@
+import { createHash } from "node:crypto";
+import { truncateSync } from "node:fs";
+import { gzipSync } from "node:zlib";
+import { describe, expect, test } from "vitest";
+import { cellOf } from "../../src/core/cell.js";
+import { parseLabel } from "../../src/import/labels.js";
+import { readInputs } from "../../src/import/read.js";
+import { MAX_FILE_BYTES } from "../../src/import/text.js";
+import { fileOf, folderOf, pointsOf, read, vllmResult } from "./support.js";
+
+/** Results that differ, as those of two runs do. */
+const run = (ttftMs: number, changes = {}) => vllmResult({ median_ttft_ms: ttftMs, ...changes });
+
+describe("labels", () => {
+  test.each([
+    ["tp2_mns64", { tp: 2, max_num_seqs: 64 }, []],
+    ["tp2mns64-rate2.5_run3", { tp: 2, max_num_seqs: 64, request_rate: 2.5 }, []],
+    ["spec_max_num_seqs=128-swap_space=4", { max_num_seqs: 128, swap_space: 4 }, ["spec"]],
+    ["max-num-seqs-128 noeager", { max_num_seqs: 128, enforce_eager: false }, []],
+    ["2p2d", { prefill_workers: 2, decode_workers: 2 }, []],
+    [
+      "1p_3d_kv_cache_dtype=fp8_e4m3",
+      { prefill_workers: 1, decode_workers: 3, kv_cache_dtype: "fp8_e4m3" },
+      [],
+    ],
+    [
+      "sglang-0.5.1_8xH100_1k1k_c64",
+      {
+        engine: "sglang",
+        engine_version: "0.5.1",
+        gpu: "H100",
+        gpus: 8,
+        input_len: 1024,
+        output_len: 1024,
+        concurrency: 64,
+      },
+      [],
+    ],
+    ["prefix-caching-off_ngram_2026-01-02_9f3c2ab", { enable_prefix_caching: false }, ["ngram"]],
+  ])("%s", (label, values, rest) => expect(parseLabel(label)).toEqual({ values, rest }));
+
+  test("the rest of a label is a variant, unless it only names the load", async () => {
+    const variants = async (rows) =>
+      (await pointsOf(`name,users,ttft_p95_ms\n${rows}`)).map(({ variant }) => variant);
+    expect(await variants("tp2,8,90\ntp2_ngram,8,70\n")).toEqual([undefined, "ngram"]);
+    expect(await variants("tp2_low,1,50\ntp2_high,64,300\n")).toEqual([undefined, undefined]);
+  });
+
+  test("headings label the tables under them", async () => {
+    const table = "| users | p95 TTFT (ms) |\n|---|---|\n| 8 | 90 |\n";
+    expect(await pointsOf(`## TP=2\nRun twice.\n\n${table}\n## TP=4\n${table}`)).toMatchObject([
+      { tp: 2 },
+      { tp: 4 },
+    ]);
+  });
+
+  test("JSON keys label the runs under them", async () => {
+    const runs = { baseline: { users: 8, ttft_p95_ms: 90 }, lmcache: { users: 8, ttft_p95_ms: 70 } };
+    expect(await pointsOf({ results: runs })).toMatchObject([
+      { kv_connector: "none" },
+      { kv_connector: "lmcache" },
+    ]);
+  });
+});
+
+describe("settings that a file lacks", () => {
+  test("the file wins over a source's set, that over the common set, and that over the path", async () => {
+    const path = fileOf(vllmResult({ max_num_seqs: 1 }), "tp8_pp8_dp8_mns8/rate8.json");
+    const { measurements, notes } = await readInputs([{ path, set: { mns: 2, tensor_parallel_size: 2 } }], {
+      set: { max_num_seqs: 4, tp: 4, pp: 4, concurrency: 4 },
+    });
+    expect(cellOf(measurements[0].point)).toEqual({ max_num_seqs: 1, tp: 2, pp: 4, dp: 8 });
+    expect(measurements[0].point).not.toHaveProperty("concurrency");
+    expect(notes).toEqual([
+      expect.stringMatching(/taken from the path: dp$/),
+      expect.stringMatching(/still unknown: gpu;/),
+    ]);
+  });
+
+  test("names that differ make cells, and counters and dates make repeats", async () => {
+    const { points } = await read(
+      folderOf({
+        "baseline/run1.json": run(1),
+        "baseline/run2.json": run(2),
+        "tuned/vllm-4.0qps-tiny-7b-20260102-030405.json": run(3),
+        "tuned/openai-4.0qps-tiny-7b-20260102-040506.json": run(4),
+      }),
+    );
+    expect(points.map(cellOf)).toEqual(
+      ["baseline", "baseline", "tuned", "tuned"].map((variant) => ({ variant })),
+    );
+  });
+
+  test("metadata that differs between files is a knob", async () => {
+    const { points } = await read(
+      folderOf({
+        "1.json": run(1, { router: "random", team: "x" }),
+        "2.json": run(2, { router: "sticky", team: "x" }),
+      }),
+    );
+    expect(points.map(cellOf)).toEqual([{ router: "random" }, { router: "sticky" }]);
+  });
+});
+
+describe("folders and globs", () => {
+  test("a sweep's summaries add nothing to its runs", async () => {
+    const runs = [
+      run(1, { run_number: 0, endpoint_type: "vllm", max_num_seqs: 64 }),
+      run(2, { run_number: 1, endpoint_type: "vllm", max_num_seqs: 64 }),
+    ];
+    const csv = [Object.keys(runs[0]), ...runs.map(Object.values)].map((cells) => `${cells}\n`).join("");
+    const cell = "SERVE--max_num_seqs=64-BENCH--num_prompts=100";
+    const { points } = await read(
+      folderOf({
+        [`${cell}/run=0.json`]: runs[0],
+        [`${cell}/run=1.json`]: runs[1],
+        [`${cell}/summary.json`]: runs,
+        "summary.csv": csv,
+      }),
+    );
+    expect(points.map(({ source }) => source.slice(-10))).toEqual(["run=0.json", "run=1.json"]);
+  });
+
+  test("unrelated files are listed, and broken results are warned of", async () => {
+    const { points, notes, warnings, files } = await read(
+      folderOf({
+        "good.json": vllmResult(),
+        "cut.json": JSON.stringify(vllmResult()).slice(0, 80),
+        "notes.md": "We compare latency, throughput and the model at rate 4.\nTTFT was 3, at best.\n",
+        "plot.png": new Uint8Array([137, 80, 78, 71, 0, 0, 0, 1, 2, 3, 0, 0]),
+        "old-run/journal.jsonl": "",
+        "old-run/artifacts/points.csv": "concurrency,ttft_p95_ms\n1,1\n",
+      }),
+    );
+    expect(points).toHaveLength(1);
+    expect(notes.at(-1)).toMatch(/^skipped, .*notes.md, .*plot.png$/);
+    expect(warnings).toEqual([expect.stringMatching(/cut.json:1: .* cut off.*left out/)]);
+    const sha256 = createHash("sha256").update(JSON.stringify(vllmResult())).digest("hex");
+    expect(files).toMatchObject([{ format: "vllm bench serve", points: 1, sha256 }]);
+  });
+
+  test("a path that exists is no glob, and a file named twice is read once", async () => {
+    const folder = folderOf({ "[ab].json": run(1), "a.json": run(2), "tp2/c.json": run(3) });
+    expect((await read(`${folder}/[ab].json`)).points).toMatchObject([{ ttft_p50_ms: 1 }]);
+    expect((await read(`${folder}/tp*`)).points).toMatchObject([{ tp: 2 }]);
+    const { measurements } = await readInputs([
+      { path: folder },
+      { path: `${folder}/a*.json`, set: { tp: 4 } },
+    ]);
+    expect(measurements.map(({ point }) => point.tp)).toEqual([undefined, 4, 2]);
+  });
+
+  test("nothing to read is an error that says why", async () => {
+    const folder = folderOf({ "notes.txt": "hello" });
+    await expect(read(`${folder}/none.csv`)).rejects.toThrow(/does not exist/);
+    await expect(read(`${folder}/*.csv`)).rejects.toThrow(/matches no files/);
+    await expect(read(folder)).rejects.toThrow(/no benchmark results are among .*notes.txt/);
+    await expect(pointsOf(Buffer.from("PK\x03\x04"))).rejects.toThrow(/save the sheet as CSV/);
+  });
+});
+
+describe("limits", () => {
+  test("a file that is too large is refused unread", async () => {
+    const path = fileOf("");
+    truncateSync(path, MAX_FILE_BYTES + 1);
+    await expect(read(path)).rejects.toThrow(/limit of 256 MiB/);
+  });
+
+  test("so is one that unpacks to too much", async () => {
+    const member = gzipSync(Buffer.alloc(MAX_FILE_BYTES / 64));
+    await expect(pointsOf(Buffer.concat(Array(65).fill(member)))).rejects.toThrow(/once decompressed/);
+  });
+
+  test("and JSON that nests too deep", async () => {
+    await expect(pointsOf(`{"ttft":${"[".repeat(100_000)}`)).rejects.toThrow(/limit of 64 levels/);
+  });
+});
