@@ -1,12 +1,12 @@
-# Tunes a real llama.cpp server on any machine, with no GPU and no download, in a minute or two.
+# Tunes a real llama.cpp server on any machine, with no GPU and no download, in a few minutes.
 # It needs llama-server on PATH (conda-forge and Homebrew have llama.cpp). Then:
 #
 #   node configs/tiny-model.mjs
 #   tune --config configs/llamacpp.yaml
 name: llamacpp
 model: tiny.gguf # relative to this file; put a model of your own here
-slo: [ttft_p95<600, tpot_p90<40]
-workload: { input_len: 64, output_len: 16 }
+slo: [ttft_p95<600, tpot_p90<40, error_rate<5%] # the default of 1% takes many more requests to prove
+workload: { input_len: 48, output_len: 8 }
 load:
   concurrency: [1, 2, 4, 8]
 
@@ -21,5 +21,5 @@ engine:
   args: [--ctx-size, 2048, --threads, 1, --cache-ram, 0, --offline, --metrics]
 
 trial:
-  time: 20s
+  time: 60s # at most; a trial ends as soon as its requests decide the SLO
 budget: { trials: 12 }

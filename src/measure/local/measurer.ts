@@ -1,6 +1,6 @@
 /** Launches servers on this host, each under a runner that lives and dies with the tuner. */
 import { spawn } from "node:child_process";
-import { messageOf } from "../../core/errors.js";
+import { InputError, messageOf } from "../../core/errors.js";
 import { gpusOf, type Setup } from "../../core/point.js";
 import { engineEnv } from "../engines/launch.js";
 import type { Measurer, Server } from "../measurer.js";
@@ -19,13 +19,20 @@ interface LocalServer extends Server {
 
 export function localMeasurer(options: LiveOptions): Measurer {
   const { engine, workload, trial, directory, cwd } = options;
+  const environment = { ...process.env, ...engineEnv(engine, process.env) };
+  if (trial?.api_key_env && !environment[trial.api_key_env]) {
+    // The name is not repeated, in case it is the key itself.
+    throw new InputError(
+      "trial.api_key_env does not name a variable that is set; export the key under that name",
+    );
+  }
   const servers = new Set<Server>();
   let host: Promise<{ devices: Devices; pool: GpuPool }> | undefined;
 
   async function prepareHost() {
     // An interrupted run's server may still hold the GPUs.
     await clearLeftovers(options);
-    const devices = await visibleDevices({ ...process.env, ...engineEnv(engine, process.env) }, options.gpus);
+    const devices = await visibleDevices(environment, options.gpus);
     return { devices, pool: new GpuPool(devices.ids) };
   }
 

@@ -4,7 +4,7 @@ import type { Failure } from "../measurer.js";
 import type { Exit } from "./engine-process.js";
 
 interface Symptom {
-  readonly pattern: RegExp;
+  readonly pattern: { test(line: string): boolean };
   readonly cause: FailureCause;
   readonly remedy: string;
 }
@@ -12,8 +12,17 @@ interface Symptom {
 export const PORT_TAKEN =
   /Address already in use|EADDRINUSE|couldn't bind HTTP server socket|port is already allocated/i;
 
+/** A driver or a display takes a few percent of a GPU. When less than this share is free, another program is on it. */
+const FREE_WHEN_IDLE = 0.9;
+
+function isIdleGpuTooSmall(line: string): boolean {
+  const [, free, total] = /\(([\d.]+)\/([\d.]+) GiB\) on startup is less than desired/.exec(line) ?? [];
+  return Number(free) / Number(total) >= FREE_WHEN_IDLE;
+}
+
 /** The first that matches wins, so causes stand before the messages that merely follow from them. */
 const SYMPTOMS: readonly Symptom[] = [
+  { pattern: { test: isIdleGpuTooSmall }, cause: "out-of-memory", remedy: "Lower gpu_memory_utilization." },
   {
     pattern: /is less than desired GPU memory utilization/,
     cause: "infrastructure",
@@ -118,8 +127,10 @@ export function diagnose(
   lines: readonly string[],
   otherwise: Omit<Symptom, "pattern">,
 ): Failure {
+  // Engines warn of errors that they then get over, such as a missing optional package.
+  const evidence = lines.filter((line) => !/\bWARNING\b/.test(line));
   for (const { pattern, cause, remedy } of SYMPTOMS) {
-    const line = lines.find((candidate) => pattern.test(candidate));
+    const line = evidence.find((candidate) => pattern.test(candidate));
     if (line) return failure(cause, `${what}: "${line.trim().slice(0, LONGEST_QUOTE)}". ${remedy}`, lines);
   }
   return failure(otherwise.cause, `${what}. ${otherwise.remedy}`, lines);
@@ -132,7 +143,7 @@ export function diagnoseExit(
 ): Failure {
   let otherwise: Omit<Symptom, "pattern"> = {
     cause: "crash",
-    remedy: "Its log may say why; to see more, run the trial's command.txt yourself.",
+    remedy: "See server.log in the trial's folder.",
   };
   if (exit.signal === "SIGKILL" || exit.code === KILLED_IN_A_SHELL) {
     otherwise = {

@@ -41,6 +41,7 @@ export class LiveServer {
   private started: Started | undefined;
   private startFailure: Failure | undefined;
   private startupLines: readonly string[] = [];
+  private hasServed = false;
   private lastReport = "";
 
   constructor(
@@ -71,8 +72,10 @@ export class LiveServer {
     mkdirSync(folder, { recursive: true });
     // Appending keeps an attempt that was interrupted or retried.
     appendFileSync(join(folder, "command.txt"), `${started.command}\n`);
+    const lost = await this.lostWhileIdle(started);
     this.log.turnTo(join(folder, "server.log"), this.startupLines);
-    const outcome = this.startFailure ?? (await this.measureWhileAlive(started, trial, signal));
+    const outcome = this.startFailure ?? lost ?? (await this.measureWhileAlive(started, trial, signal));
+    this.hasServed = true;
     await this.log.flush();
     return outcome;
   }
@@ -145,6 +148,13 @@ export class LiveServer {
     });
   }
 
+  /** A load that was never sent is not to blame, so the trial is tried again on a new server. */
+  private async lostWhileIdle({ engine }: Started): Promise<Failure | undefined> {
+    if (!this.hasServed || !engine.died.aborted) return undefined;
+    const { how } = await engine.exit;
+    return failure("infrastructure", `The server ${how} between two trials.`, this.log.recent());
+  }
+
   /** Requests that a dying server dropped would pass for a measured point with many errors. */
   private async measureWhileAlive(
     { site, url, engine }: Started,
@@ -163,7 +173,7 @@ export class LiveServer {
       }
       return diagnose("The server stopped passing its health check under load", this.log.recent(), {
         cause: "crash",
-        remedy: "Its log may say why; try smaller batches or a lower load.",
+        remedy: "See server.log in the trial's folder, and try smaller batches or a lower load.",
       });
     } catch (error) {
       if (signal.aborted || !engine.died.aborted) throw error;

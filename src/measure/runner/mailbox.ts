@@ -7,8 +7,17 @@
  *   progress.json                     the runner: how far it is, and which processes are the server's
  */
 import { randomBytes } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readFileSync, realpathSync, rmSync, statSync } from "node:fs";
-import { join, resolve } from "node:path";
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmdirSync,
+  rmSync,
+  statSync,
+} from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import writeFileAtomic from "write-file-atomic";
 import type { Setup } from "../../core/point.js";
 import type { EngineConfig, TrialConfig } from "../../core/study.js";
@@ -135,8 +144,9 @@ export class Mailbox {
   remove(): void {
     try {
       rmSync(this.path, { recursive: true, force: true, maxRetries: 2 });
+      rmdirSync(dirname(this.path));
     } catch {
-      // A read-only folder, or a file that NFS still holds open. The next run clears it.
+      // Other servers remain, the folder is read-only, or NFS holds a file open. A later removal clears it.
     }
   }
 

@@ -9,6 +9,8 @@ export const LOOPBACK = "127.0.0.1";
 
 /** Below the ports that outgoing connections and Kubernetes take, so that one stays free through a slow start. */
 const [FIRST_PORT, LAST_PORT] = [20_000, 29_999];
+/** A connector adds its rank to the port that it is given, and a host has at most 16 GPUs. */
+const BLOCK = 20;
 const ATTEMPTS = 200;
 
 function bind(port: number): Promise<Server | undefined> {
@@ -18,16 +20,21 @@ function bind(port: number): Promise<Server | undefined> {
   });
 }
 
-/** A free even port. This process holds the odd one after it for life, so that no other runner picks the same. */
+async function isFree(port: number): Promise<boolean> {
+  const probe = await bind(port);
+  return probe !== undefined && new Promise((resolve) => probe.close(() => resolve(true)));
+}
+
+/** The first of a block of free ports. This process holds the last for life, so that no other runner picks the block. */
 export async function reservePort(): Promise<number> {
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
-    const port = FIRST_PORT + 2 * randomInt((LAST_PORT - FIRST_PORT + 1) / 2);
-    const reservation = await bind(port + 1);
-    const probe = reservation && (await bind(port));
-    if (probe) return new Promise((resolve) => probe.close(() => resolve(port)));
+    const first = FIRST_PORT + BLOCK * randomInt((LAST_PORT - FIRST_PORT + 1) / BLOCK);
+    const reservation = await bind(first + BLOCK - 1);
+    const others = Array.from({ length: BLOCK - 1 }, (_, offset) => first + offset);
+    if (reservation && (await Promise.all(others.map(isFree))).every(Boolean)) return first;
     reservation?.close();
   }
-  throw new Error(`no port from ${FIRST_PORT} to ${LAST_PORT} is free on ${LOOPBACK}`);
+  throw new Error(`no ports from ${FIRST_PORT} to ${LAST_PORT} are free on ${LOOPBACK}`);
 }
 
 const LISTENING = "0A";

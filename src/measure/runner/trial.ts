@@ -27,14 +27,14 @@ export async function measureOn(
   signal: AbortSignal,
 ): Promise<Outcome> {
   const { url, secrets } = server;
-  const { setup, slo, seed } = trial;
+  const { setup } = trial;
   const config = withServersKey(job, server.site);
   try {
     const { models, version, kvCapacityTokens } = await probeServer(url, config, signal);
     // The server may go by another name: a file's, or one from --served-model-name.
     const model = models.find((name) => name === setup.model) ?? models[0] ?? setup.model ?? "";
     const outcome = await runLoad(
-      { url, model, setup, workload: job.workload, slo, trial: config, seed, secrets },
+      { ...trial, url, model, workload: job.workload, trial: config, secrets },
       signal,
     );
     if (outcome.kind === "failed") return outcome;
@@ -65,10 +65,11 @@ function loggedCapacity(lines: readonly string[]): number | undefined {
 function withServersKey({ engine, cell, trial = {} }: Job, site: Site): TrialConfig {
   const { argv, env } = launchOf(engine, cell, { ...site, environment: process.env });
   const variables = { ...process.env, ...env };
-  const flag = argv.flatMap((word) => (word.startsWith("--api-key=") ? word.split(/=(.*)/s, 2) : word));
+  const words = argv.flatMap((word) => word.split(/(?<=^--api-key)=/));
+  const flagged = words.find((_, i) => words[i - 1] === "--api-key");
   const key = trial.api_key_env
     ? variables[trial.api_key_env]
-    : (flag.find((_, i) => flag[i - 1] === "--api-key") ?? variables.VLLM_API_KEY ?? variables.LLAMA_API_KEY);
+    : (flagged ?? variables.VLLM_API_KEY ?? variables.LLAMA_API_KEY);
   if (!key) return trial;
   process.env[KEY_VARIABLE] = key;
   return { ...trial, api_key_env: KEY_VARIABLE };

@@ -117,7 +117,12 @@ export class Scheduler {
 
   /** False when the controller could not be told. */
   async cancel(name: string): Promise<boolean> {
-    const attempt = async () => !(await run("scancel", [mine(), `--name=${name}`])).failed;
+    const attempt = async () => {
+      if (!(await run("scancel", [mine(), `--name=${name}`])).failed) return true;
+      // scancel may also fail because the job has just ended.
+      const sighting = await this.find(name, 0);
+      return sighting === "gone" || (sighting !== "silent" && hasEnded(sighting));
+    };
     return (await waitFor(attempt, { everyMs: RETRY_MS, timeoutMs: CANCEL_PATIENCE_MS })) ?? false;
   }
 }
