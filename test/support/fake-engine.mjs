@@ -9,7 +9,18 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { startTestServer } from "./test-server.mjs";
 
-const texts = ["host", "port", "served-model-name", "api-key", "max-model-len", "tpot-ms", "startup-ms"];
+const HEADS = 32;
+
+const texts = [
+  "host",
+  "port",
+  "tensor-parallel-size",
+  "served-model-name",
+  "api-key",
+  "max-model-len",
+  "tpot-ms",
+  "startup-ms",
+];
 const faults = ["fail-start", "crash-after", "deaf-after", "last-words", "fail-once", "hold-while"];
 const { values: flags, positionals } = parseArgs({
   strict: false,
@@ -57,6 +68,11 @@ appendFileSync(env.FAKE_ENGINE_RECORD, `${JSON.stringify(launch)}\n`);
 console.log(`\u001b[1;36m(APIServer pid=${process.pid})\u001b[0m args: ${flags["api-key"]} ${launch.note}`);
 await sleep(Number(flags["startup-ms"] ?? 0));
 while (flags["hold-while"] && existsSync(flags["hold-while"])) await sleep(20);
+if (HEADS % Number(flags["tensor-parallel-size"] ?? 1) !== 0) {
+  exitWith(
+    `ValueError: Total number of attention heads (${HEADS}) must be divisible by tensor parallel size`,
+  );
+}
 if (flags["fail-start"]) exitWith(flags["fail-start"]);
 if (flags["fail-once"] && !existsSync(`${env.FAKE_ENGINE_RECORD}.failed`)) {
   writeFileSync(`${env.FAKE_ENGINE_RECORD}.failed`, "");

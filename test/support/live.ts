@@ -1,17 +1,15 @@
 /** For tests that launch servers. Runners are programs of their own, so these tests use the built code. */
 import { once } from "node:events";
-import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, realpathSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
-import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { onTestFinished, vi } from "vitest";
 import { parseSlo } from "../../src/core/slo.js";
 import type { EngineConfig } from "../../src/core/study.js";
 import type { Measurer, Trial } from "../../src/measure/measurer.js";
+import { ROOT, scratch } from "./cli.js";
 
-export const ROOT = fileURLToPath(new URL("../..", import.meta.url));
 export const built = (path: string) => resolve(ROOT, process.env.SLOTUNE_DIST ?? "dist", path);
 
 export const never = new AbortController().signal;
@@ -33,12 +31,6 @@ export async function freePort(): Promise<number> {
   const { port } = server.address() as AddressInfo;
   await new Promise((done) => server.close(done));
   return port;
-}
-
-export function scratchFolder(): string {
-  const folder = realpathSync(mkdtempSync(join(tmpdir(), "slotune-live-")));
-  onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
-  return folder;
 }
 
 export function jsonLines(path: string) {
@@ -74,7 +66,7 @@ export async function living(pids: number[]): Promise<number[]> {
 
 /** A run directory and a fake vLLM to launch in it. Its awkward name must survive every quoting on the way. */
 export function fakeSite(args: string[] = [], engine: Partial<EngineConfig> = {}) {
-  const cwd = scratchFolder();
+  const cwd = realpathSync(scratch());
   const directory = join(cwd, "it's 100%j $run");
   mkdirSync(directory);
   const record = join(cwd, "launches.jsonl");

@@ -55,7 +55,7 @@ describe("a healthy server", () => {
     const trialFile = (name: string) => readFileSync(join(site.directory, "trials/2", name), "utf8");
     expect(trialFile("command.txt")).toContain("--tensor-parallel-size 1 --max-num-seqs 8 --host 127.0.0.1");
     expect(trialFile("server.log")).toMatch(/^\(APIServer pid=\d+\) args.*\nINFO GPU KV cache size/);
-    expect(readdirSync(join(site.directory, "servers"))).toEqual([]);
+    expect(readdirSync(site.directory)).toEqual(["trials"]);
     expect(await site.survivors()).toEqual([]);
   });
 
@@ -94,6 +94,11 @@ describe("a healthy server", () => {
     expect(stored).toContain("APIServer");
     expect(stored).not.toMatch(new RegExp(`${key}|${token}`));
   });
+});
+
+it("a key's variable that is not set is refused before any launch", () => {
+  const options = { ...fakeSite().options, trial: { api_key_env: "sk-pasted-by-mistake" } };
+  expect(() => localMeasurer(options)).toThrow(/^trial.api_key_env does not name a variable(?!.*pasted)/);
 });
 
 describe("a server that fails", () => {
@@ -147,6 +152,17 @@ describe("a server that fails", () => {
       message: expect.stringMatching(message),
     });
     expect(await site.survivors()).toEqual([]);
+  });
+
+  it("between two trials does not count against the second", async () => {
+    const site = fakeSite();
+    const server = await measurerOf(site.options).open(CELL, never);
+    await server.measure(trialOf(1), never);
+    const [{ pid }] = site.launches();
+    process.kill(pid, "SIGKILL");
+    // A process that is gone without a trace has been reaped, so its runner knows.
+    await until(async () => (await execa("ps", ["-p", String(pid)], { reject: false })).failed);
+    expect(await server.measure(trialOf(2), never)).toMatchObject({ cause: "infrastructure" });
   });
 
   it("to be ready in time is a timeout, while a slow start within the limit is fine", async () => {

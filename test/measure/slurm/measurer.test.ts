@@ -205,7 +205,7 @@ describe.skipIf(!hasSlurm)("on a real Slurm", () => {
       expect(site.launches()).toHaveLength(1);
       await measurer.close?.();
       expect(await slurm.jobs()).toEqual([]);
-      expect(readdirSync(join(site.directory, "servers"))).toEqual([]);
+      expect(readdirSync(site.directory)).toEqual(["trials"]);
     });
 
     it("a result already written is picked up, even past another Ctrl-C, and the next trial gets a new job", async () => {
