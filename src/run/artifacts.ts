@@ -1,4 +1,5 @@
 /** The derived files of a run directory. Each is replaced atomically, and all can be rebuilt from the journal. */
+import { statSync } from "node:fs";
 import { join } from "node:path";
 import { ABLATION_COLUMNS } from "../core/analyses.js";
 import type { Value } from "../core/point.js";
@@ -9,6 +10,7 @@ import type { Report } from "../report/model.js";
 import { deriveInterference } from "../sim/interference.js";
 import type { Trust } from "../trust/types.js";
 import { trustFromTable } from "../trust/verdicts.js";
+import { JOURNAL } from "./directory.js";
 import { replaceFile } from "./files.js";
 import { toJson } from "./format.js";
 import type { TuneResult } from "./result.js";
@@ -16,6 +18,14 @@ import type { TuneResult } from "./result.js";
 /** The run's own ablation where it has measurements, else the table that it was given. */
 export function trustOf({ ablation, measurements, models, study }: Findings): Trust {
   return ablation && measurements.length === 0 ? trustFromTable(ablation, study.trust ?? {}) : models.trust();
+}
+
+export function artifactsAreStale(directory: string): boolean {
+  const changed = (name: string) => statSync(join(directory, name), { throwIfNoEntry: false })?.mtimeMs;
+  // A copy of the directory writes its files in any order, within moments of each other.
+  const journal = (changed(JOURNAL) ?? 0) - 1000;
+  const reports = ["recommendation.json", "report.md", "report.html"];
+  return changed("artifacts") === undefined || reports.some((name) => (changed(name) ?? 0) < journal);
 }
 
 export async function writeArtifacts(findings: Findings, report: Report, result: TuneResult): Promise<void> {

@@ -43,7 +43,7 @@ export interface OpenRun extends Run {
 }
 
 const MANIFEST = "run.json";
-const JOURNAL = "journal.jsonl";
+export const JOURNAL = "journal.jsonl";
 const REPLAY = "inputs/replay.json";
 const TRACE = "inputs/trace.json";
 

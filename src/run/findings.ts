@@ -1,12 +1,13 @@
 /** Works out everything that a run's journal supports. Nothing is written. */
 import { join } from "node:path";
-import { cellNamer, setupKey } from "../core/cell.js";
+import { cellNamer } from "../core/cell.js";
 import { formatLoad } from "../core/format.js";
+import { judgeAll } from "../core/judge.js";
 import type { Measurement } from "../core/measurement.js";
-import { type Point, setupOf } from "../core/point.js";
+import type { Point } from "../core/point.js";
 import type { Study } from "../core/study.js";
 import type { Findings } from "../report/findings.js";
-import { answerOf, rankJudgements } from "../search/answer.js";
+import { rankJudgements } from "../search/answer.js";
 import { fitModels } from "../search/models.js";
 import { plan } from "../search/plan.js";
 import { skippedCells, suggest } from "../search/propose.js";
@@ -14,9 +15,10 @@ import type { Answer, Problem } from "../search/types.js";
 import { dataWarnings } from "../search/warnings.js";
 import { judgeAblation } from "./ablation-input.js";
 import type { Run } from "./directory.js";
+import { judgeEvidence } from "./evidence.js";
 import { nextCommand } from "./next-command.js";
 import { problemOf, setupsOf } from "./problem.js";
-import { currentMeasurements, measurementsOf, passed, type State, stateOf } from "./state.js";
+import { passed, type State, stateOf } from "./state.js";
 import { historyOf } from "./steps.js";
 import { overrideStudy } from "./study-file.js";
 import { completed } from "./subject.js";
@@ -47,14 +49,15 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   const byKnobs = cellNamer([...measurements.map(({ point }) => point), ...setups]);
   const nameOf = (point: Point) =>
     mode === "ablation" ? String(point.label ?? byKnobs(point)) : byKnobs(point);
-  const judged = () =>
-    answerOf(mode === "plan" ? plan(problem) : evidenceOf(mode, state, problem), slo, objective, nameOf);
-  let answer =
+  const judgements =
     mode === "ablation"
-      ? rankJudgements(await judgeAblation(ablation, slo), slo, "throughput", nameOf)
-      : judged();
+      ? await judgeAblation(ablation, slo)
+      : mode === "plan"
+        ? judgeAll(plan(problem), slo)
+        : judgeEvidence(run, state, slo);
+  const ranked = rankJudgements(judgements, slo, mode === "ablation" ? "throughput" : objective, nameOf);
   // Simulation alone cannot show that nothing meets the SLO, any more than that something does.
-  if (mode === "plan") answer = { ...answer, status: "unproven" };
+  const answer: Answer = mode === "plan" ? { ...ranked, status: "unproven" } : ranked;
 
   const suggests = (mode === "results" || mode === "plan") && setups.length > 0;
   const next = (suggests ? suggest(problem, history, NEXT_TRIALS) : []).map((prediction, index) => {
@@ -92,7 +95,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
     ablation: ablation.length > 0 ? ablation : undefined,
     warnings: [
       ...new Set([
-        ...runWarnings(run, state, answer, problem, nameOf),
+        ...runWarnings(run, state, problem, nameOf),
         ...(mode === "plan" ? [] : dataWarnings(answer, slo)),
       ]),
     ],
@@ -121,32 +124,7 @@ function repriced(state: State): State {
   return { ...state, trials, imported: state.imported.map(price) };
 }
 
-/** Where the tuner ran servers itself, only its own trials can win. A verification that failed counts against its point. */
-function evidenceOf(mode: Findings["mode"], state: State, { slo }: Problem): Measurement[] {
-  const ownOnly = mode !== "results" && mode !== "replay" && state.trials.length > 0;
-  const evidence = ownOnly
-    ? currentMeasurements(state.trials)
-    : [...state.imported, ...measurementsOf(state.trials)];
-  const latest = new Map(state.verifications.map((trial) => [setupKey(trial.setup), trial]));
-  return evidence.flatMap((measurement, index) => {
-    const key = latest.size > 0 ? setupKey(measurement.point) : "";
-    const check = latest.get(key);
-    const [result] = check && !passed(check.outcome, slo) ? measurementsOf([check]) : [];
-    if (!result || evidence.findLastIndex(({ point }) => setupKey(point) === key) !== index)
-      return [measurement];
-    const point = { ...result.point, engine_version: undefined, ...setupOf(measurement.point) };
-    // Without its timings it is not pooled away: repeats that straddle a limit never give `met`.
-    return [measurement, { point, basis: measurement.basis, confirms: true }];
-  });
-}
-
-function runWarnings(
-  run: Run,
-  state: State,
-  answer: Answer,
-  { slo }: Problem,
-  nameOf: (point: Point) => string,
-): string[] {
+function runWarnings(run: Run, state: State, { slo }: Problem, nameOf: (point: Point) => string): string[] {
   const { mode } = run.manifest;
   const warnings = [...run.notices];
   if (!state.stopped && mode !== "results" && mode !== "plan" && mode !== "ablation") {
@@ -157,15 +135,6 @@ function runWarnings(
     const { setup, outcome } = verification;
     const how = outcome.kind === "failed" ? `could not be measured: ${outcome.message}` : "missed the SLO.";
     warnings.push(`When last verified, ${nameOf(setup)} at ${formatLoad(setup)} ${how}`);
-  }
-  const { best } = answer;
-  const recorded = best
-    ? run.replay.filter(({ point }) => setupKey(point) === setupKey(best.point)).length
-    : 0;
-  if (best && recorded > best.repeats.length) {
-    warnings.push(
-      `The table has repeats of the best point that the budget left unread; tune resume --budget reads them.`,
-    );
   }
   return [
     ...warnings,

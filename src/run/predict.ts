@@ -9,7 +9,7 @@ import { fitModels } from "../search/models.js";
 import type { Interval, Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
 import { DEFAULT_SEED, readSources } from "./prepare.js";
-import { DEFAULT_OBJECTIVE } from "./problem.js";
+import { DEFAULT_OBJECTIVE, sharedKnobs } from "./problem.js";
 import { filterPoints, listScenarios } from "./select.js";
 import { completed, contextOf, readConfigOf, readSubject } from "./subject.js";
 
@@ -41,9 +41,7 @@ export async function predictAt(study: Study, queries: readonly Point[]): Promis
   const points = measurements.map(({ point }) => point);
   const groups = splitScenarios(points);
 
-  const shared = Object.entries(partOf(points[0] ?? {}, "knob")).filter(
-    ([key, value]) => key !== "gpus" && points.every((point) => point[key] === value),
-  );
+  const shared = sharedKnobs(points);
   const scenarios = groups.map(scenarioOf);
   const setups = queries.map((query, index) => {
     const asked = stated(setupOf(query));
@@ -60,7 +58,7 @@ export async function predictAt(study: Study, queries: readonly Point[]): Promis
       asked.tp === undefined && points.every((point) => point.gpus === points[0]?.gpus)
         ? points[0]?.gpus
         : undefined;
-    return setupOf({ ...Object.fromEntries(shared), gpus, ...model, ...fitting[0], ...asked });
+    return setupOf({ ...shared, gpus, ...model, ...fitting[0], ...asked });
   });
 
   const models = [...new Set(setups.map(({ model }) => model))];

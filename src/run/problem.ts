@@ -1,10 +1,12 @@
 /** Turns a run's study and data into the problem that the search solves. */
+import { findGpu } from "../catalog/gpus.js";
 import { cellKey, setupKey } from "../core/cell.js";
 import { maxBy, uniqueBy } from "../core/collections.js";
 import { loadKeys, loadOf, type Point, partOf, type Setup, setupOf } from "../core/point.js";
 import { parseSlo } from "../core/slo.js";
 import { cellsOf, type LoadRange, type Space } from "../core/space.js";
 import type { Study } from "../core/study.js";
+import { defaultKnobs } from "../measure/engines/launch.js";
 import type { Candidates, Problem } from "../search/types.js";
 import type { RunData } from "./directory.js";
 import { gpuNameOf, matchesValue, withinLimits } from "./select.js";
@@ -31,24 +33,23 @@ export function setupsOf(candidates: Candidates): readonly Setup[] {
   return candidates.kind === "table" ? candidates.setups : candidates.cells;
 }
 
-function candidatesOf({ manifest, replay }: RunData, state: State): Candidates {
-  const { mode, scenario } = manifest;
+function candidatesOf(run: RunData, state: State): Candidates {
+  const { mode } = run.manifest;
   const { study } = state;
   if (mode === "replay") {
-    const setups = replay.map(({ point }) => setupOf(point));
+    const setups = run.replay.map(({ point }) => setupOf(point));
     return { kind: "table", setups: uniqueBy(setups, setupKey) };
   }
   const points = state.imported.map(({ point }) => point);
   const fromResults = mode === "results" || mode === "ablation";
-  const cellAt = (knobs: Point) => ({ ...completed(knobs, study, scenario), ...scenario });
-  const listed = fromResults && !study.space ? [] : cellsOf(study.space ?? defaultSpace(study, mode));
-  const base = fromResults ? sharedKnobs(points) : liveKnobs(state, points);
-  const all = [
-    ...(fromResults ? points.map((point) => cellAt(partOf(point, "knob", "price"))) : []),
-    ...listed.map((knobs) =>
-      cellAt({ ...base, ...knobs, ...(fromResults ? {} : partOf(study.set ?? {}, "knob")) }),
-    ),
-  ];
+  const shared = sharedKnobs(points);
+  const knobs = fromResults
+    ? [
+        ...points.map((point) => partOf(point, "knob", "price")),
+        ...(study.space ? cellsOf(study.space) : []).map((cell) => ({ ...shared, ...cell })),
+      ]
+    : [...cellsOf(spaceOf(study, mode)), ...baselineKnobs(run, study)].map(launchedAs(run, state));
+  const all = knobs.map((cell) => setupFor(cell, run, study));
   const filters = Object.entries(partOf(study.where ?? {}, "knob"));
   const cells = uniqueBy(all, cellKey).filter(
     (cell) =>
@@ -65,8 +66,32 @@ function candidatesOf({ manifest, replay }: RunData, state: State): Candidates {
   return { kind: "table", setups: cells.map((cell) => ({ ...cell, ...(only && loadKeys(only)) })) };
 }
 
-/** What is searched when the study has no `space`. */
-function defaultSpace(study: Study, mode: RunData["manifest"]["mode"]): Space {
+/** The candidate that stands for the user's current configuration, where the run can launch it. */
+export function baselineCellOf(run: RunData, state: State, { candidates }: Problem): Setup | undefined {
+  const [knobs] = baselineKnobs(run, state.study).map(launchedAs(run, state));
+  const key = knobs && cellKey(setupFor(knobs, run, state.study));
+  return key === undefined ? undefined : setupsOf(candidates).find((cell) => cellKey(cell) === key);
+}
+
+/** The baseline's values of the knobs that are searched. One that it leaves out has the engine's default. */
+function baselineKnobs({ manifest: { baseline, mode } }: RunData, study: Study): Point[] {
+  if (!baseline || !study.engine) return [];
+  const gpu = gpuNameOf(study);
+  const size =
+    gpu === undefined
+      ? undefined
+      : findGpu(gpu, { gpu: typeof study.gpu === "object" ? study.gpu : undefined });
+  const values = { ...defaultKnobs(study.engine.kind, size), ...baseline };
+  const knobs = Object.keys(spaceOf(study, mode)).map((knob) => [knob, values[knob]]);
+  return [partOf(Object.fromEntries(knobs), "knob")];
+}
+
+function setupFor(knobs: Point, { manifest: { scenario } }: RunData, study: Study): Setup {
+  return { ...completed(knobs, study, scenario), ...scenario };
+}
+
+function spaceOf(study: Study, mode: RunData["manifest"]["mode"]): Space {
+  if (study.space) return study.space;
   const kind = study.engine?.kind;
   if (mode === "url" || kind === "command") return {};
   if (kind === "llamacpp") return { max_num_seqs: [1, 2, 4, 8, 16] };
@@ -83,24 +108,34 @@ function defaultSpace(study: Study, mode: RunData["manifest"]["mode"]): Space {
 }
 
 /** The knobs on which all the points agree, which a new cell is taken to share. */
-function sharedKnobs(points: readonly Point[]): Point {
+export function sharedKnobs(points: readonly Point[]): Point {
   const knobs = Object.entries(partOf(points[0] ?? {}, "knob"));
   return Object.fromEntries(
     knobs.filter(([key, value]) => key !== "gpus" && points.every((point) => point[key] === value)),
   );
 }
 
-function liveKnobs({ study, trials }: State, points: readonly Point[]): Point {
+/** Adds to a cell of the space what its measurements will state: the GPU, the engine and the knobs that `set` fixes. */
+function launchedAs({ manifest }: RunData, { study, trials, imported }: State): (cell: Point) => Point {
+  const points = imported.map(({ point }) => point);
   const gpu = gpuNameOf(study);
   const kind = study.engine?.kind;
-  const knobs = {
+  // A plan goes on with the engine that its added results were run on.
+  const build: Point =
+    manifest.mode === "plan"
+      ? sharedKnobs(points)
+      : {
+          engine: kind === "command" || kind === "simulated" ? undefined : kind,
+          engine_version: liveVersion(trials),
+        };
+  const base = {
     // In the spelling of the imported points, so that both count as one GPU.
     gpu: gpu && (points.find((point) => matchesValue(point, "gpu", gpu))?.gpu ?? gpu),
-    engine: kind === "command" || kind === "simulated" ? undefined : kind,
-    engine_version: liveVersion(trials),
+    engine: build.engine,
+    engine_version: build.engine_version,
     gpus: study.url === undefined ? undefined : study.gpus,
   };
-  return partOf(knobs, "knob");
+  return (cell) => partOf({ ...base, ...cell, ...study.set }, "knob", "price");
 }
 
 export function statedLoad({ load }: Study): LoadRange | undefined {

@@ -7,8 +7,10 @@ import { combineRepeats } from "../core/judge.js";
 import { type Setup, setupOf } from "../core/point.js";
 import { answerOf } from "../search/answer.js";
 import { propose } from "../search/propose.js";
-import type { History, Problem, Ranked } from "../search/types.js";
+import type { History, Problem, Proposal, Ranked } from "../search/types.js";
 import type { RunData } from "./directory.js";
+import { hasUnreadRepeats } from "./evidence.js";
+import { baselineCellOf } from "./problem.js";
 import { currentMeasurements, liveVersion, measurementsOf, type State } from "./state.js";
 
 export const DEFAULT_TRIALS = 30;
@@ -18,6 +20,9 @@ const SAME_FAILURES = 3;
 const SAME_MEMORY_FAILURES = 6;
 /** Winners that fail their confirmation before the run stops looking for one that holds. */
 const MOST_CONFIRMATIONS = 4;
+/** The most trials, and the most of the budget, that go to the baseline before the search proper. */
+const BASELINE_TRIALS = 6;
+const BASELINE_SHARE = 0.25;
 
 export type Step =
   | {
@@ -73,13 +78,36 @@ export function nextStep(
   if (trialsLeft <= reserve) reason = `the budget of ${counted(most, "trial")} ended the search`;
   else if (msLeft <= reserveMs) reason = `the time budget of ${time} ended the search`;
   else {
-    const proposal = propose(problem, historyOf(state, running));
+    const history = historyOf(state, running);
+    const proposal =
+      onBaseline(baselineCellOf(run, state, problem), problem, history, most) ?? propose(problem, history);
     if (proposal.kind === "trial") return { ...proposal, purpose: "search" };
     reason = proposal.kind === "stop" ? proposal.reason : "nothing is left to try";
   }
   if (!settled) return { kind: "wait" };
   const proof = trialsLeft > 0 && msLeft > 0 ? proofOf(run, state, problem, trialsLeft === 1) : undefined;
   return proof ?? { kind: "stop", reason, allFailed: allFailed || undefined };
+}
+
+/** A gain can be stated only over a baseline that was measured at its own best load, so that cell is searched first. */
+function onBaseline(
+  cell: Setup | undefined,
+  problem: Problem,
+  history: History,
+  budget: number,
+): Proposal | undefined {
+  if (!cell || problem.candidates.kind !== "space") return undefined;
+  const isOwn = (setup: Setup) => cellKey(setup) === cellKey(cell);
+  const measurements = history.measurements.filter(({ point, basis }) => basis && isOwn(point));
+  const failures = history.failures.filter(({ setup }) => isOwn(setup));
+  const spent = measurements.length + failures.length;
+  if (spent >= Math.min(BASELINE_TRIALS, budget * BASELINE_SHARE) || history.pending.some(isOwn))
+    return undefined;
+  const alone = { ...problem, candidates: { ...problem.candidates, cells: [cell] } };
+  const proposal = propose(alone, { ...history, measurements, failures, pending: [] });
+  return proposal.kind === "trial"
+    ? { ...proposal, reason: "it measures the baseline, to compare with" }
+    : undefined;
 }
 
 function failuresAreAlike(trials: State["trials"]): boolean {
@@ -96,14 +124,8 @@ function proofOf(run: RunData, state: State, problem: Problem, isLastChance: boo
     winner && { kind: "trial", purpose: "confirm", setup: setupOf(winner.point), reason };
 
   if (run.manifest.mode === "replay") {
-    const { best } = answer;
-    const recorded = best
-      ? run.replay.filter(({ point }) => setupKey(point) === setupKey(best.point)).length
-      : 0;
-    const unseen = recorded > (best?.repeats.length ?? 0);
-    return unseen
-      ? repeat(best, "the table repeats the best point, and repeats are judged together")
-      : undefined;
+    const unread = answer.best && hasUnreadRepeats(run, answer.best) ? answer.best : undefined;
+    return repeat(unread, "the table repeats the best point, and repeats are judged together");
   }
 
   const confirmations = state.trials.filter(({ purpose }) => purpose === "confirm");

@@ -9,7 +9,7 @@ import type { Study } from "../core/study.js";
 import type { Measurer } from "../measure/measurer.js";
 import type { Findings } from "../report/findings.js";
 import { buildReport, type Report } from "../report/model.js";
-import { writeArtifacts } from "./artifacts.js";
+import { artifactsAreStale, writeArtifacts } from "./artifacts.js";
 import {
   createRun,
   freshDirectory,
@@ -86,6 +86,16 @@ export async function reportOn(directory: string, changes: Study = {}): Promise<
     throw new InputError("the cost objective needs a price for every cell; give --gpu-price");
   }
   return conclude(findings);
+}
+
+/** The run's own report. Where its files are missing or behind the journal, they are rebuilt if that is possible. */
+export async function ownReport(directory: string): Promise<Conclusion> {
+  const conclusion = await reportOn(directory);
+  if (artifactsAreStale(directory)) {
+    // The answer does not depend on them, and the folder may well be read-only.
+    await writeArtifacts(conclusion.findings, conclusion.report, conclusion.result).catch(() => {});
+  }
+  return conclusion;
 }
 
 export async function withRun<Result>(

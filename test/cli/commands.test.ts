@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -33,7 +33,6 @@ test.each([
   [[...SLO, "two.csv"], /--where input_len=512 .*\n.*--where input_len=4096/],
   [[...SLO, ...PLAN, "--gpu", "h1000x"], /h1000x/],
   [[...SLO, ...PLAN.slice(0, 4)], /--input-len and --output-len/],
-  [[...SLO, ...PLAN, "--url", "http://127.0.0.1:1"], /load ceiling is required/],
   [["import", "results.csv", "--out", "results.csv"], /one of the inputs/],
 ])("tune %j exits 2 with a remedy, and writes nothing", async (args, message) => {
   const folder = scratch({ "results.csv": RESULTS, "two.csv": RESULTS + row(1, 4, 300, 200, 4096) });
@@ -158,6 +157,29 @@ test("simulate gives a point that is labelled simulated, and more GPUs make it f
   expect(two.tpot_p50_ms).toBeLessThan(one.tpot_p50_ms);
 });
 
+test("a baseline outside the space is measured first, so that the gain can be stated", async () => {
+  const study =
+    "space: {max_num_seqs: [64, 128]}\nbaseline: --max-num-seqs 4\nbudget: {trials: 12}\nengine: {kind: simulated}\n";
+  const folder = scratch({ "study.yaml": study });
+  const { trials, recommendation } = await tuneJson(
+    folder,
+    "--config",
+    "study.yaml",
+    ...SLO,
+    ...PLAN,
+    "--out",
+    "run",
+  );
+  expect(trials[0]).toMatchObject({
+    point: { max_num_seqs: 4 },
+    reason: expect.stringContaining("baseline"),
+  });
+  expect(recommendation.point.max_num_seqs).toBeGreaterThan(4);
+  rmSync(join(folder, "run/report.md"));
+  await tune(folder, "report", "run");
+  expect(readFileSync(join(folder, "run/report.md"), "utf8")).toMatch(/Baseline.*mns4/);
+});
+
 test("a trace study runs end to end, and resumes without the trace", async () => {
   const requests = Array.from(
     { length: 300 },
@@ -191,6 +213,9 @@ test("--url finds and confirms a load under its ceiling, and verify notices a sl
   const server = await serve({ maxNumSeqs: 8, ttftMs: 10, tpotMs: 5 });
   const folder = scratch();
   const workload = ["--input-len", 16, "--output-len", 4];
+  expect((await tune(folder, "--url", server.url, ...SLO, ...workload)).stderr).toMatch(
+    /load ceiling is required/,
+  );
   const result = await tuneJson(
     folder,
     "--url",
