@@ -8,8 +8,8 @@ import { harmless, isFigureColumn } from "./text-table.js";
 
 /** Should users' text ever get past the escaping, the browser still runs and fetches nothing. */
 const POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
-/** A column with a longer cell than this may wrap. */
-const PROSE_LENGTH = 44;
+/** A column with a cell of this many words may wrap. */
+const PROSE_WORDS = 5;
 
 export function renderHtml(report: Report): string {
   const links = report.sections.map(({ title }, i) => `<a href="#section-${i + 1}">${escaped(title)}</a>`);
@@ -89,15 +89,26 @@ function factHtml({ label, text, evidence }: Fact): string {
   return `<dt>${escaped(label)}</dt><dd>${escaped(text)}${tag}</dd>`;
 }
 
+/** On a phone, a table with sentences in it becomes a stack of cards, so its cells carry their titles. */
 function tableHtml({ header, rows }: Table): string {
   const kinds = header.map((_, column) => {
     if (isFigureColumn(rows, column)) return ' class="figure"';
-    return rows.some((row) => (row[column]?.length ?? 0) > PROSE_LENGTH) ? ' class="prose"' : "";
+    return rows.some((row) => isProse(row[column] ?? "")) ? ' class="prose"' : "";
   });
-  const line = (tag: string, cells: readonly string[]) =>
-    `<tr>${cells.map((cell, column) => `<${tag}${kinds[column]}>${escaped(cell)}</${tag}>`).join("")}</tr>`;
-  const body = rows.map((row) => line("td", row)).join("\n");
-  return `<div class="scroll"><table><thead>${line("th", header)}</thead><tbody>\n${body}\n</tbody></table></div>`;
+  const stacks = kinds.includes(' class="prose"');
+  const titles = header.map((title, column) => `<th${kinds[column]}>${escaped(title)}</th>`);
+  const openings = header.map(
+    (title, column) => `<td${kinds[column]}${stacks ? ` data-title="${escaped(title)}"` : ""}>`,
+  );
+  const body = rows.map(
+    (row) => `<tr>${row.map((cell, column) => `${openings[column]}${escaped(cell)}</td>`).join("")}</tr>`,
+  );
+  const table = `<thead><tr>${titles.join("")}</tr></thead><tbody>\n${body.join("\n")}\n</tbody>`;
+  return `<div class="scroll"><table${stacks ? ' class="stacks"' : ""}>${table}</table></div>`;
+}
+
+function isProse(cell: string): boolean {
+  return cell.split(" ").length >= PROSE_WORDS;
 }
 
 /** Charts fill their rows on a wide screen. Each also has a small drawing, for a phone and for print. */

@@ -2,18 +2,19 @@
 import { setupKey, varyingKnobs } from "../core/cell.js";
 import { groupBy, isDefined, maxBy, uniqueBy } from "../core/collections.js";
 import { objectiveOf } from "../core/objective.js";
-import { gpusOf, loadKeys, loadOf, type Point, partOf, setupOf, type Value } from "../core/point.js";
+import { gpusOf, loadOf, type Point, type Value } from "../core/point.js";
 import type { Prediction, Ranked } from "../search/types.js";
 import { MAIN_KNOBS } from "./deployment.js";
 import type { Findings } from "./findings.js";
-import { championOf, differOnlyIn, withoutKnob } from "./points.js";
+import { atLoad, championOf, differOnlyIn, isWithinSlo, withoutKnob } from "./points.js";
 import { byValue } from "./words.js";
 
 /** These bound the predictions: a few hundred at most. */
 const MOST_KNOBS = 8;
 const MOST_VALUES = 3;
-/** Multiples of the recommended load per GPU at which an unmeasured cell is predicted. */
-const LOAD_LADDER = [0.125, 0.25, 0.5, 0.7, 0.85, 1, 1.2, 1.5];
+/** A cell's capacity is bisected to within 2%, up to this factor either side of the recommended load per GPU. */
+const LOAD_RANGE = 8;
+const BISECTIONS = 8;
 
 export type Alternative = { readonly value: Value } & (
   | {
@@ -26,12 +27,20 @@ export type Alternative = { readonly value: Value } & (
   | { readonly kind: "failed"; readonly cause: string }
   | {
       readonly kind: "predicted";
-      /** The highest load that is more likely than not to pass, or else the lowest one asked about. */
-      readonly prediction: Prediction;
-      /** Absent when no load is likely to pass. */
-      readonly objective?: number;
+      readonly capacity: Capacity;
+      /** Against the predicted capacity of the recommended cell, so that the model's bias cancels. */
+      readonly change?: number;
+      /** The cell was tried, at loads that all failed. */
+      readonly miss?: Ranked;
     }
 );
+
+interface Capacity {
+  /** The best load that is more likely than not to pass, or else the lowest one asked about. */
+  readonly prediction: Prediction;
+  /** Absent when no load is likely to pass. */
+  readonly objective?: number;
+}
 
 export interface KnobEffect {
   readonly knob: string;
@@ -49,6 +58,11 @@ export function knobEffectsOf(best: Ranked, findings: Findings): KnobEffect[] {
   const knobs = [...new Set([...MAIN_KNOBS, ...varying, ...offered])]
     .filter((knob) => best.point[knob] !== undefined && !(knob === "gpus" && follows))
     .slice(0, MOST_KNOBS);
+  let own: Capacity | undefined;
+  const ownCapacity = () => {
+    own ??= capacityOf(best.point, best, findings);
+    return own?.objective ?? best.objective;
+  };
   return knobs.map((knob) => {
     const chosen = best.point[knob] ?? "";
     const values = uniqueBy([...setups.map((setup) => setup[knob]), ...(study.space?.[knob] ?? [])], String)
@@ -66,58 +80,63 @@ export function knobEffectsOf(best: Ranked, findings: Findings): KnobEffect[] {
       )
       .slice(0, MOST_VALUES)
       .sort(byValue)
-      .map((value) => alternativeOf(knob, value, neighbours.get(String(value)) ?? [], best, findings));
+      .map((value) =>
+        alternativeOf([knob, value], neighbours.get(String(value)) ?? [], { best, ownCapacity }, findings),
+      );
     return { knob, chosen, alternatives: alternatives.filter(isDefined) };
   });
 }
 
 function alternativeOf(
-  knob: string,
-  value: Value,
+  [knob, value]: readonly [string, Value],
   tried: readonly Ranked[],
-  best: Ranked,
+  { best, ownCapacity }: { best: Ranked; ownCapacity(): number | undefined },
   findings: Findings,
 ): Alternative | undefined {
   const champion = championOf(tried);
-  if (champion) {
-    const atLoad = (point: Point) => setupKey(withoutKnob(point, knob));
-    const sameLoad = tried.find(({ point }) => atLoad(point) === atLoad(best.point));
-    return { kind: "tried", value, champion, sameLoad };
-  }
-  for (const { setup, outcome } of findings.trials) {
+  const placeOf = (point: Point) => setupKey(withoutKnob(point, knob));
+  const sameLoad = tried.find(({ point }) => placeOf(point) === placeOf(best.point));
+  const measured = champion && ({ kind: "tried", value, champion, sameLoad } as const);
+  if (champion && (isWithinSlo(champion) || findings.mode === "plan")) return measured;
+  for (const { setup, outcome } of champion ? [] : findings.trials) {
     const saysNothing = outcome.kind !== "failed" || ["invalid", "infrastructure"].includes(outcome.cause);
     if (!saysNothing && setup[knob] === value && differOnlyIn(knob, setup, best.point)) {
       return { kind: "failed", value, cause: outcome.cause };
     }
   }
-  if (findings.mode === "ablation") return undefined;
-  return predicted(value, { ...withoutKnob(setupOf(best.point), knob), [knob]: value }, best, findings);
+  const capacity = capacityOf({ ...withoutKnob(best.point, knob), [knob]: value }, best, findings);
+  // A prediction adds to a measured miss only by finding a load below it that passes.
+  const isBelowMiss = !champion || (capacity?.objective ?? Infinity) < (champion.objective ?? 0);
+  if (capacity === undefined || !isBelowMiss) return measured;
+  const own = capacity.objective === undefined ? undefined : ownCapacity();
+  return {
+    kind: "predicted",
+    value,
+    capacity,
+    change: own && (capacity.objective ?? 0) / own - 1,
+    miss: champion,
+  };
 }
 
-function predicted(value: Value, changed: Point, best: Ranked, findings: Findings): Alternative | undefined {
+function capacityOf(changed: Point, best: Ranked, findings: Findings): Capacity | undefined {
   const load = loadOf(best.point);
-  if (load === undefined || load.kind === "all-at-once") return undefined;
+  if (findings.mode === "ablation" || load === undefined || load.kind === "all-at-once") return undefined;
   const size = gpusOf(changed) / gpusOf(best.point);
   const price = changed.price_per_hour === undefined ? {} : { price_per_hour: changed.price_per_hour * size };
-  const cell = { ...partOf(changed, "scenario", "knob"), ...price };
-  const loads = LOAD_LADDER.map((factor) => load.value * size * factor).map((amount) =>
-    load.kind === "rate" ? Number(amount.toPrecision(3)) : Math.max(1, Math.round(amount)),
-  );
-  const predictions = findings.models
-    .predict(
-      [...new Set(loads)].map((amount) => ({ ...cell, ...loadKeys({ kind: load.kind, value: amount }) })),
-    )
-    .filter(({ metrics, ruledOut }) => ruledOut !== undefined || Object.keys(metrics).length > 0);
-  const worth = ({ setup, metrics }: Prediction) =>
-    objectiveOf(
-      { ...setup, output_tok_s: metrics.output_tok_s?.value },
-      findings.objective,
-      findings.scenario.output_len,
-    );
-  const passing = predictions.filter(({ passProbability }) => passProbability >= 0.5);
-  const top = maxBy(passing, (prediction) => worth(prediction) ?? 0);
-  const objective = top && worth(top);
-  const prediction = top ?? predictions[0];
-  if (prediction === undefined || (top && objective === undefined)) return undefined;
-  return { kind: "predicted", value, prediction, objective };
+  const cell = { ...changed, ...price };
+  const asked: Capacity[] = [];
+  let [low, high] = [(load.value * size) / LOAD_RANGE, load.value * size * LOAD_RANGE];
+  for (let step = 0; step < BISECTIONS; step++) {
+    const middle = Math.sqrt(low * high);
+    const [prediction] = findings.models.predict([atLoad(cell, load.kind, middle)]);
+    if (prediction?.ruledOut) return { prediction };
+    if (prediction === undefined || Object.keys(prediction.metrics).length === 0) return undefined;
+    const served = { ...prediction.setup, output_tok_s: prediction.metrics.output_tok_s?.value };
+    const objective = objectiveOf(served, findings.objective, findings.scenario.output_len);
+    if (objective === undefined) return undefined;
+    const passes = prediction.passProbability >= 0.5;
+    asked.unshift({ prediction, objective: passes ? objective : undefined });
+    [low, high] = passes ? [middle, high] : [low, middle];
+  }
+  return maxBy(asked, ({ objective }) => objective ?? 0);
 }

@@ -3,7 +3,7 @@ import { cellKey } from "../core/cell.js";
 import { groupBy, maxBy, minBy } from "../core/collections.js";
 import type { Evidence } from "../core/judge.js";
 import { objectiveOf } from "../core/objective.js";
-import { errorRateOf, gpusOf, loadOf, type Point } from "../core/point.js";
+import { errorRateOf, gpusOf, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
 import { achievedRateOf } from "../core/saturation.js";
 import type { Ranked } from "../search/types.js";
 import type { Findings } from "./findings.js";
@@ -32,6 +32,12 @@ export function originOf({ evidence }: Ranked): Evidence {
 export function loadValueOf(point: Point): number | undefined {
   const load = loadOf(point);
   return load === undefined || load.kind === "all-at-once" ? undefined : load.value;
+}
+
+/** The point's cell at another load, rounded to one that could be asked for. */
+export function atLoad(point: Point, kind: "rate" | "concurrency", value: number): Setup {
+  const rounded = kind === "rate" ? Number(value.toPrecision(3)) : Math.max(1, Math.round(value));
+  return { ...partOf(point, "scenario", "knob", "price"), ...loadKeys({ kind, value: rounded }) };
 }
 
 /** Output tokens/s of the whole cell, counted as the objective counts them. */

@@ -61,7 +61,12 @@ dd { margin: 0; }
 }
 .evidence:not(.measured) { border-style: dashed; border-color: var(--likely); color: var(--likely); }
 
-.scroll { margin: 10px 0; overflow-x: auto; }
+/* The shade shows only while part of the table is out of view. */
+.scroll {
+  margin: 10px 0; overflow-x: auto;
+  background: linear-gradient(to left, var(--paper) 14px, transparent) right / 28px 100% no-repeat local,
+    linear-gradient(to left, var(--line), transparent) right / 10px 100% no-repeat;
+}
 table { border-collapse: collapse; font-size: 13.5px; font-variant-numeric: tabular-nums; }
 th, td { padding: 5px 18px 5px 0; border-bottom: 1px solid var(--rule); text-align: left; vertical-align: top; }
 th:last-child, td:last-child { padding-right: 0; }
@@ -99,6 +104,15 @@ figure .plot { display: block; width: 100%; height: auto; color: var(--soft); fo
   dl { grid-template-columns: minmax(0, 1fr); gap: 0; }
   dt { font-size: 13px; }
   dd { margin-bottom: 9px; }
+  table { font-size: 12.5px; }
+  th, td { padding-right: 10px; }
+  .stacks, .stacks tbody { display: block; }
+  .stacks thead { display: none; }
+  .stacks tr { display: flex; flex-wrap: wrap; gap: 2px 14px; padding: 8px 0; border-bottom: 1px solid var(--rule); }
+  .stacks td { padding: 0; border: 0; text-align: left; white-space: normal; overflow-wrap: anywhere; }
+  .stacks td::before { content: attr(data-title) " "; color: var(--soft); font-weight: 400; }
+  .stacks td:first-child { font-weight: 600; }
+  .stacks td.prose { width: 100%; }
 }
 @media print {
   :root { color-scheme: light; }
@@ -110,7 +124,8 @@ figure .plot { display: block; width: 100%; height: auto; color: var(--soft); fo
   table, pre, figcaption, .note, .legend, footer { font-size: 10.5px; }
   td { white-space: normal; }
   td.prose { min-width: 0; }
-  .scroll { overflow: visible; }
+  .scroll { overflow: visible; background: none; }
+  summary { list-style: none; }
   .charts { grid-template-columns: repeat(3, 1fr); gap: 10px 14px; }
   .charts.by-half, .charts.by-whole { grid-template-columns: repeat(2, 300px); }
   details::details-content { content-visibility: visible; }

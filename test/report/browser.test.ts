@@ -46,7 +46,11 @@ const STUDIES = [
   [
     "simulated",
     "Unproven",
-    ["Best so far, by trial", "calibrated: simulated against real", "profile-only: simulated against real"],
+    [
+      "Best so far, by trial",
+      "calibrated: simulated against the engine",
+      "profile-only: simulated against the engine",
+    ],
   ],
 ];
 

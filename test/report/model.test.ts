@@ -236,10 +236,17 @@ describe("below the first screen", () => {
         setup,
         evidence: "fitted",
         metrics,
-        passProbability: setup.request_rate <= 14 ? 0.9 : 0.1,
+        passProbability: setup.request_rate <= { 2: 12, 4: 18 }[setup.tp] ? 0.9 : 0.1,
       }));
     const row = rowsOf({ ...known, models: { ...known.models, predict } }, "Why these")[1];
-    expect(row).toEqual(["tp", "2 → 4", "−30%", "not run; expected to hold up to 14 requests/s", "fitted"]);
+    // The model gives TP 2 six requests/s a GPU, and TP 4 a quarter less.
+    expect(row).toEqual([
+      "tp",
+      "2 → 4",
+      expect.stringMatching(/^−2[3-6]/),
+      expect.stringMatching(/^not run; expected to hold up to (17\.[7-9]|18) /),
+      "fitted",
+    ]);
   });
 
   test("a connector is compared only with no connector, in its own cell at its own load", () => {

@@ -47,6 +47,12 @@ describe("the terminal", () => {
     expect(stripVTControlCharacters(coloured)).toBe(renderTerminal(report));
   });
 
+  test("shows one of the warnings that differ only in their figures", () => {
+    const warnings = ["It ran 17.2 ms late.", "It ran 1,300 ms late.", "It ran 9 ms late."];
+    const screen = renderTerminal(buildReport(findingsOf(SWEEP, { warnings })));
+    expect(screen.match(/- It ran.*/g)).toEqual(["- It ran 17.2 ms late. The report has 2 more like it."]);
+  });
+
   test("shows first the warnings about the recommended cell", () => {
     const warnings = [..."abcde"]
       .map((letter) => `tp1_mns64 is odd (${letter}).`)

@@ -15,8 +15,9 @@ const SIZES = {
   whole: { width: 1060, height: 330 },
 };
 export type Size = keyof typeof SIZES;
-const TILE = { width: 34, height: 26 };
+const TILE = { width: 30, height: 26 };
 const CHARACTER_WIDTH = 6.4;
+const BOLD = 1.15;
 const LONGEST_LABEL = 20;
 /** How much of a chart's width the limit's label covers. */
 const LABEL_SHARE = 0.35;
@@ -206,7 +207,8 @@ function tilePlot({ x, y, tiles }: TileChart): Plot.PlotOptions {
   };
   const tileWidth = Math.max(
     TILE.width,
-    longest([...x.values, ...tiles.map(({ label }) => label)]) + 12,
+    longest(x.values) + 10,
+    longest(tiles.map(({ label }) => label)) * BOLD + 14,
     (x.label.length * CHARACTER_WIDTH) / x.values.length,
   );
   const axis = ({ label, values }: TileChart["x"]) =>
@@ -216,7 +218,8 @@ function tilePlot({ x, y, tiles }: TileChart): Plot.PlotOptions {
       label,
       tickSize: 0,
       tickFormat: shortened,
-      padding: 0.08,
+      paddingInner: 0.08,
+      paddingOuter: 0,
     }) as const;
   const place = { x: "x", y: "y" };
   return {

@@ -67,9 +67,9 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
   const hidden = cells.length - charts.reduce((count, { tiles }) => count + tiles.length, 0);
   const note = [
     !isRoomy &&
-      `The trust map has a tile for each cell: ${[...letters].map(([verdict, letter]) => `${letter} is ${verdict}`).join(", ")}.`,
+      `The trust map has a tile for each cell: ${[...letters].map(([verdict, letter]) => `${letter} for ${verdict}`).join(", ")}.`,
     cells.some(({ wasRun }) => !wasRun) &&
-      "A pale tile was never run: it is trusted only through its neighbours.",
+      "A pale tile was never run: it can earn trust only through its neighbours.",
     hidden > 0 && `${hidden} more cells do not fit.`,
   ];
   return { charts, note: note.filter(Boolean).join(" ") };

@@ -53,21 +53,16 @@ export function knobsSection(findings: Findings): Section | undefined {
 }
 
 function effectOf(alternative: Alternative, best: Ranked, findings: Findings): Effect {
-  const changeTo = (objective: number | undefined) =>
-    objective !== undefined && best.objective ? objective / best.objective - 1 : undefined;
   if (alternative.kind === "failed") {
     return { detail: `its trial failed (${alternative.cause})`, evidence: originOf(best) };
   }
   if (alternative.kind === "predicted") {
-    const { prediction, objective } = alternative;
-    if (prediction.ruledOut) return { detail: `cannot start: ${prediction.ruledOut}`, evidence: "simulated" };
-    const load = formatLoad(prediction.setup);
-    const outcome = objective === undefined ? `fail even at ${load}` : `hold up to ${load}`;
-    return {
-      change: changeTo(objective),
-      detail: `not run; expected to ${outcome}`,
-      evidence: prediction.evidence,
-    };
+    const { capacity, change, miss } = alternative;
+    const { ruledOut, setup, evidence } = capacity.prediction;
+    if (ruledOut) return { detail: `cannot start: ${ruledOut}`, evidence: "simulated" };
+    const known = miss ? `failed at ${formatLoad(miss.point)}` : "not run";
+    const expected = capacity.objective === undefined ? "fail even at" : "hold up to";
+    return { change, detail: `${known}; expected to ${expected} ${formatLoad(setup)}`, evidence };
   }
   const { champion, sameLoad } = alternative;
   const load = formatLoad(champion.point);
@@ -77,7 +72,8 @@ function effectOf(alternative: Alternative, best: Ranked, findings: Findings): E
       evidence: champion.evidence,
     };
   }
-  const change = changeTo(champion.objective);
+  const change =
+    champion.objective !== undefined && best.objective ? champion.objective / best.objective - 1 : undefined;
   const { above } = failuresAround(champion, findings);
   const latency = sameLoad === champion ? bindingChange(best, champion) : undefined;
   const isTie = change !== undefined && Math.abs(change) <= TIE_SHARE;

@@ -1,14 +1,14 @@
 /** Each limited metric against load, for the leading cells, on shared axes. */
-import { isDefined } from "../../core/collections.js";
+import { isDefined, uniqueBy } from "../../core/collections.js";
 import { counted } from "../../core/format.js";
-import { errorRateOf, loadKeys, loadOf, partOf } from "../../core/point.js";
+import { errorRateOf, loadOf } from "../../core/point.js";
 import { formatMetric, type SloTerm } from "../../core/slo.js";
 import type { Prediction, Ranked } from "../../search/types.js";
 import type { XyChart } from "../charts/chart.js";
 import { dotOf, resultLegend } from "../charts/dots.js";
 import { charts, type Section } from "../document.js";
 import type { Findings } from "../findings.js";
-import { championsOf, curveOf, loadValueOf } from "../points.js";
+import { atLoad, championsOf, curveOf, loadValueOf } from "../points.js";
 import { loadTitle } from "../words.js";
 
 const MOST_CELLS = 6;
@@ -60,11 +60,12 @@ function predictionsAlong({ point }: Ranked, curve: Curve, findings: Findings): 
   const [low, high] = [curve.length < 3 ? first / 2 : first, top?.ranked.result === "fail" ? last : last * 2];
   const loads = Array.from({ length: BAND_STEPS }, (_, i) => low * (high / low) ** (i / (BAND_STEPS - 1)))
     .concat(curve.length <= BAND_STEPS ? curve.map(({ load }) => Math.min(load, high)) : [])
-    .map((load) => (kind === "rate" ? Number(load.toPrecision(4)) : Math.max(1, Math.round(load))))
     .sort((a, b) => a - b);
-  const cell = partOf(point, "scenario", "knob", "price");
   return findings.models.predict(
-    [...new Set(loads)].map((value) => ({ ...cell, ...loadKeys({ kind, value }) })),
+    uniqueBy(
+      loads.map((load) => atLoad(point, kind, load)),
+      loadValueOf,
+    ),
   );
 }
 

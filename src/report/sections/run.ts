@@ -11,7 +11,7 @@ import { capitalised, describe, fewOf, loadColumns, objectiveTitle, repeatArgv }
 
 const MOST = { terminalWarnings: 4, warnings: 60, trials: 200, skipped: 40, inputs: 20 };
 
-/** Those about the recommended cell come first in the terminal, which has room for only a few. */
+/** Those about the recommended cell come first. The terminal shows one of those that differ only in their figures. */
 export function warningsSection({ warnings, answer }: Findings): Section {
   const others = new Set(answer.ranking.map(({ cell }) => cell));
   others.delete(answer.best?.cell ?? "");
@@ -20,10 +20,14 @@ export function warningsSection({ warnings, answer }: Findings): Section {
     return Number(words.some((word) => others.has(word)) && !words.includes(answer.best?.cell ?? ""));
   };
   const byWeight = warnings.toSorted((a, b) => isAside(a) - isAside(b));
+  const kinds = [...groupBy(byWeight, (warning) => warning.replace(/\d[\d,.]*/g, "")).values()].map(
+    ([first, ...alike]) =>
+      `${first}${alike.length > 0 ? ` The report has ${alike.length} more like it.` : ""}`,
+  );
   return {
     title: "Warnings",
     blocks: list(firstOf(byWeight, MOST.warnings, "recommendation.json")),
-    brief: list(firstOf(byWeight, MOST.terminalWarnings, "the report")),
+    brief: list(firstOf(kinds, MOST.terminalWarnings, "the report")),
   };
 }
 
@@ -56,7 +60,7 @@ export function trialsSection(findings: Findings): Section {
       spending.saved > 0 &&
         `; ${formatNumber(spending.saved)} of ${counted(candidates, isReplay ? "recorded point" : "cell")} went untried`,
       ".",
-      stopReason && ` Why it stopped:  ${stopReason.replace(/\.$/, "")}.`,
+      stopReason && ` Why it stopped: ${stopReason.replace(/\.$/, "")}.`,
     ]
       .filter(Boolean)
       .join("");

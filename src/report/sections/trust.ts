@@ -23,8 +23,8 @@ export function trustSection(findings: Findings): Section | undefined {
   const truth = findings.mode === "simulated" ? "the simulated engine" : "real runs";
   const best = trust.cells.find(({ cell }) => cell === findings.answer.best?.cell);
   const tally =
-    `Against ${truth}, a simulator earned trust in ${trusted.length} of ${counted(own.length, "cell")}` +
-    (trusted.length < own.length ? "; elsewhere only a trial will do." : ".");
+    `Against ${truth}, the simulator earned trust in ${trusted.length} of ${counted(own.length, "cell")}.` +
+    (trusted.length < own.length ? " Without it, only a trial will do." : "");
   const modes = table<ModeSummary>(
     trust.modes.filter(({ points }) => points > 0),
     [
@@ -53,7 +53,8 @@ export function trustSection(findings: Findings): Section | undefined {
           [
             "Loads checked",
             ({ loads }) =>
-              loads && `${formatNumber(loads.low)} to ${formatNumber(loads.high)} ${LOAD_UNITS[loads.kind]}`,
+              loads &&
+              `${[...new Set([loads.low, loads.high])].map(formatNumber).join(" to ")}  ${LOAD_UNITS[loads.kind]}`,
           ],
           ["Reason", ({ reason }) => reason],
         ],
@@ -95,7 +96,7 @@ function comparisonCharts({ rows, metricErrors }: Trust, { slo, mode: source }: 
   const quantity = metric ? metric.replace(/_ms$/, " (ms)") : "pass rate (%)";
   return [...groupBy(dots, ({ mode }) => mode)].map(([mode, members]) => ({
     kind: "xy",
-    title: `${mode}: simulated against real`,
+    title: `${mode}: simulated against ${source === "simulated" ? "the engine" : "real"}`,
     x: {
       label: `${source === "simulated" ? "Simulated engine's" : "Real"} ${quantity}`,
       log: Boolean(metric),

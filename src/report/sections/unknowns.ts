@@ -1,13 +1,13 @@
 /** What the run leaves open, each with the command that would settle it. */
 import { formatLoad, formatPercent, shellLine } from "../../core/format.js";
-import { loadKeys, loadOf, partOf, type Setup, setupOf } from "../../core/point.js";
+import { loadOf, partOf, setupOf } from "../../core/point.js";
 import type { Ranked } from "../../search/types.js";
 import type { Comparison } from "../baseline.js";
 import { deploymentOf } from "../deployment.js";
 import { type Block, command, list, type Section, text } from "../document.js";
 import type { Findings } from "../findings.js";
 import type { Sizing } from "../fleet.js";
-import { curveOf, failuresAround, loadValueOf } from "../points.js";
+import { atLoad, curveOf, failuresAround, loadValueOf } from "../points.js";
 import { describe, joined, repeatArgv, tuneArgv } from "../words.js";
 
 /** A gap to the first failing load that is narrower than this is not worth a trial. */
@@ -59,11 +59,6 @@ function doubt(best: Ranked, findings: Findings): Unknown | undefined {
   return { what, remedy: "To measure it", line };
 }
 
-function atLoad({ point }: Ranked, kind: "rate" | "concurrency", value: number): Setup {
-  const rounded = kind === "rate" ? Number(value.toPrecision(3)) : Math.round(value);
-  return { ...partOf(point, "scenario", "knob", "price"), ...loadKeys({ kind, value: rounded }) };
-}
-
 function unmeasuredBaseline({ point }: Ranked, findings: Findings): Unknown {
   const setup = {
     ...partOf(point, "scenario", "load"),
@@ -79,7 +74,7 @@ function unmeasuredBaseline({ point }: Ranked, findings: Findings): Unknown {
 }
 
 function openLoop(best: Ranked, rate: number, findings: Findings): Unknown {
-  const setup = atLoad(best, "rate", rate);
+  const setup = atLoad(best.point, "rate", rate);
   return {
     what: `Whether one replica holds ${formatLoad(setup)} of independent arrivals, as the fleet's size assumes`,
     remedy: "To measure it",
@@ -97,7 +92,7 @@ function gap(best: Ranked, findings: Findings): Unknown | undefined {
     failing !== undefined &&
     (failing < load.value * WIDE_GAP || (load.kind === "concurrency" && failing - load.value < 2));
   if (isTight) return undefined;
-  const setup = atLoad(best, load.kind, between);
+  const setup = atLoad(best.point, load.kind, between);
   const range = above
     ? `between ${formatLoad(best.point)} and ${formatLoad(above.point)}`
     : `above ${formatLoad(best.point)}`;
@@ -112,8 +107,8 @@ function lowerLoad(miss: Ranked, findings: Findings): Unknown | undefined {
   const [load, lowest] = [loadOf(miss.point), curveOf(miss, findings)[0]?.load];
   if (!load || load.kind === "all-at-once" || !lowest || miss.evidence === "simulated") return undefined;
   if (load.kind === "concurrency" && lowest <= 1) return undefined;
-  const setup = atLoad(miss, load.kind, lowest / 2);
-  const what = `Whether ${miss.cell} passes below ${formatLoad(atLoad(miss, load.kind, lowest))}, the lowest load tried`;
+  const setup = atLoad(miss.point, load.kind, lowest / 2);
+  const what = `Whether ${miss.cell} passes below ${formatLoad(atLoad(miss.point, load.kind, lowest))}, the lowest load tried`;
   return { what, remedy: `To try ${formatLoad(setup)}`, line: findings.commandFor?.(setup) };
 }
 
