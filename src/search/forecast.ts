@@ -8,7 +8,7 @@ import { type Metric, observe } from "../surface/metrics.js";
 import { fitParametric } from "../surface/parametric.js";
 import { type Site, setupAt } from "../surface/sites.js";
 import { fitSurface, LOAD_STEP, type Surface, type Trend } from "../surface/surface.js";
-import { foldsOf, measurementsOf, type Observed } from "../trust/held-out.js";
+import { foldsOf, type Observed, toCalibrateOn } from "../trust/held-out.js";
 import { type CALIBRATED, type Estimator, type Modes, PROFILE_ONLY, thinned } from "../trust/modes.js";
 
 export const PARAMETRIC = "parametric";
@@ -90,7 +90,7 @@ function surfacesOver(
     if (name === PROFILE_ONLY) return simulatedTrend(modes.profile);
     if (observed.length === 0) return undefined;
     if (name === PARAMETRIC) return fitParametric(thinned(samples, MAX_PARAMETRIC_POINTS), fitted);
-    const calibrated = modes.calibrated(measurementsOf(observed));
+    const calibrated = modes.calibrated(toCalibrateOn(observed));
     return calibrated && simulatedTrend(calibrated.estimate);
   };
   return (name, metric) =>
@@ -145,7 +145,7 @@ export function forecastFrom(
   return {
     hasData: observed.length > 0,
     simulate: (site, metric) =>
-      simulatedTrend(modes.calibrated(measurementsOf(observed))?.estimate ?? modes.profile)(site, metric),
+      simulatedTrend(modes.calibrated(toCalibrateOn(observed))?.estimate ?? modes.profile)(site, metric),
     believe(site, metric, trends, doubt = 0) {
       const answers = trends.flatMap((name) => {
         const predicted = surfaceOf(name, metric)?.(site);

@@ -7,7 +7,7 @@ import { scenarioConflicts, scenarioOf, splitScenarios } from "../core/scenario.
 import { clamp } from "../core/stats.js";
 import { type Belief, centreOf, quantileOf } from "../surface/belief.js";
 import { latencyMetric, type Metric, MISS_FLOOR, MISSES, THROUGHPUT } from "../surface/metrics.js";
-import { measurementsOf, type Observed } from "../trust/held-out.js";
+import { type Observed, toCalibrateOn } from "../trust/held-out.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
 import { chanceOfAll, chanceOfMeeting, constraintsOf, KEEPING_UP } from "./constraints.js";
 import { PARAMETRIC, type TrendName } from "./forecast.js";
@@ -84,7 +84,7 @@ export function predictAt(knowledge: Knowledge, setup: Setup): Prediction {
     // Of a metric that nothing speaks for, either outcome is as likely.
     return belief.length > 0 ? chanceOfMeeting(constraint, belief) : 0.5;
   });
-  const calibrated = modes.calibrated(measurementsOf(observed))?.estimate(setup);
+  const calibrated = modes.calibrated(toCalibrateOn(observed))?.estimate(setup);
   const simulated = calibrated ?? modes.profile(setup);
   const believed = calibrated ? CALIBRATED : simulated ? PROFILE_ONLY : MEASURE;
   return {
@@ -149,6 +149,6 @@ export function fitModels(problem: Problem, measurements: readonly Measurement[]
         return { ...predictAt(knowledge, { ...scenario, ...setup }), setup };
       }),
     trust: () => main().trust,
-    calibration: () => main().modes.calibrated(measurementsOf(main().observed))?.calibration,
+    calibration: () => main().modes.calibrated(toCalibrateOn(main().observed))?.calibration,
   };
 }

@@ -124,9 +124,9 @@ export function skippedCells(problem: Problem, history: History): SkippedCell[] 
     if (!lead) return "it ranked below the cells that were looked at closely";
     const odds = `a chance of ${percent(lead.chance)} to ${goalOf(situation)}, at best (${formatLoad(lead.setup)})`;
     if (lead.isWorthwhile) return `the run ended before its turn; it has ${odds}`;
-    return lead.verdict === MEASURE
-      ? `it has ${odds}`
-      : `the trusted ${lead.verdict} simulator gives it ${odds}`;
+    const { verdict } =
+      problem.trust.mode === "auto" || !problem.trust.mode ? knowledge.trust.verdictAt(lead.setup) : lead;
+    return verdict === MEASURE ? `it has ${odds}` : `the trusted ${verdict} simulator gives it ${odds}`;
   };
   return uniqueBy(knowledge.candidates, ({ place }) => place.cell)
     .filter(({ place }) => !tried.has(place.cell))

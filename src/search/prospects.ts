@@ -29,12 +29,15 @@ export interface Prospect {
 /** A smaller gain than this is not worth a trial. */
 export const MARGIN = 0.02;
 
-export const TUNE = { doubt: 0.25, trusted: 1, power: 1 };
+export const TUNE = { doubt: 0.25, trusted: 1, power: 1, trends: [PARAMETRIC, PROFILE_ONLY, CALIBRATED] };
 /** What `--trust always` allows for the simulator's error. */
 const BLIND_FAITH_SD = 0.02;
 
-/** A screen draws on the parametric trend alone, which costs microseconds. */
-export type Depth = "screen" | "full";
+/**
+ * Each costs more than the last. `screen`: the parametric trend alone. `simulated`: every trend, with the doubt
+ * due to a simulator that has earned nothing. `trusted`: with the cell's verdict, which may remove that doubt.
+ */
+export type Depth = "screen" | "simulated" | "trusted";
 
 export interface Appraiser {
   /** The best of the trials that count, and the log of its objective. */
@@ -68,11 +71,12 @@ function beliefsAt(
     };
     return { verdict: knowledge.observed.length > 0 ? CALIBRATED : PROFILE_ONLY, about };
   }
-  const { verdict, strength: inherited = 1 } = trust.verdictAt(setupAt(site));
+  const { verdict, strength: inherited = 1 } =
+    depth === "trusted" ? trust.verdictAt(setupAt(site)) : { verdict: MEASURE };
   const strength = verdict === MEASURE ? 0 : inherited;
   const about = (metric: Metric) =>
     forecast
-      .believe(site, metric, [PARAMETRIC, PROFILE_ONLY, CALIBRATED], TUNE.doubt * (1 - strength))
+      .believe(site, metric, TUNE.trends as any, TUNE.doubt * (1 - strength))
       .map((part) => ({ ...part, variance: part.variance * TUNE.trusted ** strength }));
   return { verdict, about };
 }

@@ -21,15 +21,34 @@ export interface Lead extends Prospect {
   readonly merit: number;
 }
 
-export const TUNE = { stop: 0.01, hopeless: 0.002, restart: 3, spaceStop: 0.05, overlap: 0.9 };
+export const TUNE = {
+  stop: 0.01,
+  hopeless: 0.002,
+  restart: 3,
+  spaceStop: 0.03,
+  bigGain: 0.15,
+  overlap: 0.9,
+  growth: 2,
+  least: 0.0003,
+};
 /** How many options the simulator looks at in one go, and in all. A row takes one load, and a cell several. */
 const SHORTLIST = { table: { batch: 32, most: 256 }, space: { batch: 16, most: 96 } };
+
+/** Calibrating is the dearest step, so a search repeats it only when its points have grown by a set factor. */
+function calibratedAfter(points: number): number {
+  let settled = 1;
+  while (Math.ceil(settled * TUNE.growth) <= points) settled = Math.ceil(settled * TUNE.growth);
+  return settled;
+}
 
 /** `trial`: a measurer will run the result and must prove it. `advice`: the user will, with a tool of their own. */
 export function situationOf(problem: Problem, history: History, purpose: "trial" | "advice"): Situation {
   const ground = groundOf(problem);
   const { measurements } = history;
-  const knowledge = learn(ground, observeAll(ground, measurements), namerOf(problem, measurements));
+  const all = observeAll(ground, measurements);
+  const settled = purpose === "trial" ? calibratedAfter(all.length) : all.length;
+  const observed = all.map((one, i) => ({ ...one, isRecent: i >= settled }));
+  const knowledge = learn(ground, observed, namerOf(problem, measurements));
   const isLive = purpose === "trial" && problem.candidates.kind === "space";
   const fromTrials = knowledge.observed.filter(({ measurement }) => measurement.basis !== undefined);
   const hasResults = history.asked > history.failures.length + history.pending.length;
@@ -89,7 +108,10 @@ export function survey(situation: Situation): Survey {
       (load) => {
         const prospect = appraiser.appraise(option.siteAt(load), depth);
         if (!prospect) return { merit: Number.NEGATIVE_INFINITY, prospect };
-        const shortfall = prospect.chance / bar - 1;
+        const shortfall =
+          (prospect.chance / bar) *
+            (appraiser.incumbent ? Math.max(1, prospect.gain / prospect.chance / TUNE.bigGain || 0) : 1) -
+          1;
         return { merit: shortfall < 0 ? shortfall : prospect.gain * value, prospect };
       },
     );
@@ -112,21 +134,28 @@ export function survey(situation: Situation): Survey {
   if (knowledge.problem.trust.mode === "never") return { leads: screened, screened: [], options };
 
   const { batch, most } = SHORTLIST[kind];
-  const starts = new Map(screened.map(({ option, site }) => [option, pressureOf(site)]));
+  const plausible = screened.filter(({ chance }, i) => i === 0 || chance >= TUNE.least);
+  const starts = new Map(plausible.map(({ option, site }) => [option, pressureOf(site)]));
   const queue =
     screened.length > 0 ? inShortlistOrder([...starts.keys()], knowledge) : thinned(options, most / 2);
   // Another load on a running server is cheap, so it is always looked at.
   const isRunning = ({ place }: Option) => kind === "space" && running.has(place.cell);
   queue.sort((a, b) => Number(isRunning(b)) - Number(isRunning(a)));
   let leads: Lead[] = [];
+  const judged = new Set<Option>();
   let done = 0;
   while (done < Math.min(most, queue.length) && !leads[0]?.isWorthwhile) {
     const next = queue.slice(done, screened.length > 0 ? done + batch : undefined);
+    done += next.length;
     leads = byMerit([
       ...leads,
-      ...next.map((option) => leadOf(option, "full", starts.get(option) ?? option.guess)),
+      ...next.map((option) => leadOf(option, "simulated", starts.get(option) ?? option.guess)),
     ]);
-    done += next.length;
+    // Verdicts take calibrations, so they are sought only for a trial that would otherwise be run.
+    for (let [top] = leads; top?.isWorthwhile && !judged.has(top.option); [top] = leads) {
+      judged.add(top.option);
+      leads = byMerit([leadOf(top.option, "trusted", pressureOf(top.site)), ...leads.slice(1)]);
+    }
   }
   const refined = new Set(leads.map(({ option }) => option));
   return { leads, screened: screened.filter(({ option }) => !refined.has(option)), options };

@@ -10,13 +10,14 @@
  */
 import { isDefined, minBy } from "../core/collections.js";
 import { fitLeastSquares, sumOfSquares } from "../core/least-squares.js";
+import { gpusOf } from "../core/point.js";
 import { clamp } from "../core/stats.js";
 import { type LatencyMetric, type Metric, MISS_FLOOR, observe, percentOf } from "./metrics.js";
-import { pressureOf, replicasOf, type Site } from "./sites.js";
+import { pressureOf, type Site } from "./sites.js";
 import type { Sample, Trend } from "./surface.js";
 
 /** Each parameter's typical value, and the standard deviation of its logarithm across deployments. */
-export const PRIORS = {
+const PRIORS = {
   /** Reading the weights, and computing a token, against the GPU's peak. */
   read: [1.25, 0.3],
   compute: [1.4, 0.55],
@@ -56,14 +57,14 @@ const ASSUMED = { inputLen: 1024, outputLen: 256, concurrency: 16, allAtOnce: 10
 const RIDGE_TOKENS = 200;
 /** Cached tokens whose keys and values are as large as the weights. */
 const CACHED_TOKENS_PER_WEIGHTS = 200_000;
-/** About this many sequences in a step touch all the experts of a mixture. */
-const BATCH_USING_ALL_EXPERTS = 64;
+/** About this many sequences in a step touch half the experts of a mixture. */
+const HALF_EXPERTS_BATCH = 40;
 /** The batch at which the powers of the batch size are anchored, so that they do not also change the level. */
 const ANCHOR_BATCH = 32;
 /** Standard deviations of the logs of single requests' latencies. */
 const SPREAD = { prefill: 0.3, wait: 0.8, tpot: 0.1, e2e: 0.15 };
 /** The scatter about this trend that is normal, in log units. Residuals beyond it count linearly. */
-export const SCATTER = { ttft: 0.2, other: 0.08, misses: 1 };
+const SCATTER = { ttft: 0.2, other: 0.08, misses: 1 };
 
 interface State {
   readonly prefillMs: number;
@@ -84,16 +85,16 @@ function softMin(a: number, b: number): number {
 function stateAt(p: Parameters, { place, load }: Site): State {
   const { setup, hardware, weights } = place;
   const { model, gpu, modelIs, gpuIsKnown } = hardware;
-  const { tp = 1, pp = 1, input_len: inputLen = ASSUMED.inputLen } = setup;
+  const { tp, pp, replicas } = place.layout;
+  const inputLen = setup.input_len ?? ASSUMED.inputLen;
   const outputLen = setup.output_len ?? ASSUMED.outputLen;
-  const replicas = replicasOf(setup);
 
   const guessed = (gpuIsKnown ? 1 : p.unknownGpu) * (modelIs === "unknown" ? p.unknownModel : 1);
   const bytesPerMs =
     1e6 * REFERENCE.bandwidthGbS * (gpu.bandwidthGbS / REFERENCE.bandwidthGbS) ** p.bandwidthPower;
   const msPerBit = guessed / (8 * tp * bytesPerMs);
-  // A batch touches more experts than one token does, and fewer than all.
-  const readMs = p.read * msPerBit * weights.bits * model.activeParameters ** 0.8 * model.parameters ** 0.2;
+
+  const readMs = p.read * msPerBit * weights.bits * model.activeParameters;
   const tokenMs = (p.compute * msPerBit * weights.computeBits * model.activeParameters) / RIDGE_TOKENS;
   const serialMs =
     p.serialMs * (1 + p.allReduce * Math.log2(tp)) * (gpuIsKnown ? 1 : Math.sqrt(p.unknownGpu));
@@ -102,19 +103,24 @@ function stateAt(p: Parameters, { place, load }: Site): State {
   const stepMs = readMs + serialMs * (1 + extra);
   const promptMs = inputLen * (tokenMs + serialMs * p.tokenSerial);
   const cacheMs = (readMs * (inputLen + outputLen / 2)) / CACHED_TOKENS_PER_WEIGHTS;
-  const expertsMs =
-    (msPerBit * weights.bits * (model.parameters - model.activeParameters)) / BATCH_USING_ALL_EXPERTS;
-  const perSequenceMs =
-    p.perSequence * ((promptMs / outputLen + cacheMs + expertsMs) / pp + serialMs * p.sequenceSerial);
+  const expertsMs = readMs * (model.parameters / model.activeParameters - 1);
+  const perSequenceMs = p.perSequence * ((promptMs / outputLen + cacheMs) / pp + serialMs * p.sequenceSerial);
   const aloneMs = p.prefill * (promptMs + 2 * stepMs);
   const kvTokens = (p.kvTokens * tp * pp * gpu.memoryGb) / REFERENCE.memoryGb;
   const slots = Math.max(1, softMin(kvTokens / (inputLen + outputLen), setup.max_num_seqs ?? Infinity));
 
+  const expertsAt = (batch: number) => (expertsMs * batch) / (batch + HALF_EXPERTS_BATCH);
+
   if (load?.kind === "rate") {
     const perMs = load.value / replicas / 1000;
-    const capacityPerMs = slots / (outputLen * (stepMs + perSequenceMs * slots));
+    const capacityPerMs = slots / (outputLen * (stepMs + expertsAt(slots) + perSequenceMs * slots));
     const rho = perMs / capacityPerMs;
     const servedPerMs = softMin(perMs, capacityPerMs);
+    // batch = tokensPerMs · TPOT(batch) is a quadratic in the batch.
+    const tokensPerMs = servedPerMs * outputLen;
+    const idle = 1 - tokensPerMs * perSequenceMs;
+    const half = (tokensPerMs * (stepMs + expertsMs) - HALF_EXPERTS_BATCH * idle) / 2;
+    const batch = (half + Math.sqrt(half * half + idle * tokensPerMs * stepMs * HALF_EXPERTS_BATCH)) / idle;
     // Sakasegawa's formula gives the wait for a slot; a prompt also waits for those before it.
     const slotMs = Math.min(1, rho) ** (Math.sqrt(2 * (slots + 1)) - 2) / capacityPerMs;
     const blockingMs = (p.crowding * aloneMs) / 10 + slotMs / 2;
@@ -123,7 +129,7 @@ function stateAt(p: Parameters, { place, load }: Site): State {
       prefillMs: aloneMs,
       waitMs: (ASSUMED.trialMs / 4) * excess,
       waitSpread: SPREAD.wait / Math.max(1, rho) ** 2,
-      tpotMs: stepMs / (1 - servedPerMs * outputLen * perSequenceMs),
+      tpotMs: batch / tokensPerMs,
       outputLen,
       requestsS: 1000 * replicas * servedPerMs,
       backlog: perMs / servedPerMs,
@@ -134,7 +140,7 @@ function stateAt(p: Parameters, { place, load }: Site): State {
     load === undefined ? ASSUMED.concurrency : load.kind === "concurrency" ? load.value : ASSUMED.allAtOnce;
   const batch = softMin(clients / replicas, slots);
   const others = Math.max(0, batch - 1) / ANCHOR_BATCH;
-  const tpotMs = stepMs + perSequenceMs * ANCHOR_BATCH * others ** p.batchPower;
+  const tpotMs = stepMs + expertsAt(batch) + perSequenceMs * ANCHOR_BATCH * others ** p.batchPower;
   const prefillMs = aloneMs * (1 + p.crowding * others ** p.crowdingPower);
   const serviceMs = prefillMs + tpotMs * outputLen;
   return {
@@ -221,7 +227,7 @@ export function fitParametric(samples: readonly Sample[], metrics: readonly Metr
   const fits =
     full < 0 && heaviest > 0 ? [roomy, fitFrom(roomy.with(NAMES.indexOf("kvTokens"), full))] : [roomy];
   const p = parametersOf(minBy(fits, (scores) => sumOfSquares(residuals(scores))) ?? roomy);
-  (globalThis as any).lastP = p;
+
   return (site, metric) => Math.log(valueAt(p, site, metric));
 }
 
@@ -230,7 +236,6 @@ function tokensInFlight(site: Site): number {
   if (site.load === undefined || site.load.kind === "rate") return 0;
   const { setup, hardware } = site.place;
   const length = (setup.input_len ?? ASSUMED.inputLen) + (setup.output_len ?? ASSUMED.outputLen);
-  const memory =
-    ((setup.tp ?? 1) * (setup.pp ?? 1) * replicasOf(setup) * hardware.gpu.memoryGb) / REFERENCE.memoryGb;
+  const memory = (gpusOf(setup) * hardware.gpu.memoryGb) / REFERENCE.memoryGb;
   return (Math.min(pressureOf(site), setup.max_num_seqs ?? Infinity) * length) / memory;
 }

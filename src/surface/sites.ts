@@ -1,8 +1,9 @@
 /** Where a setup lies among others: its cell and lengths as coordinates, and its load. */
+import { type Layout, layoutOf } from "../catalog/memory.js";
 import { type WeightFormat, weightFormatOf } from "../catalog/precision.js";
 import { cellKey } from "../core/cell.js";
 import type { Context } from "../core/context.js";
-import { gpusOf, type Load, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
+import { type Load, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
 import { type Hardware, hardwareOf } from "../sim/stand-ins.js";
 
 /** A setup but for its load. */
@@ -13,6 +14,7 @@ export interface Place {
   /** Typical stand-ins take the place of a model or a GPU that the catalog lacks. */
   readonly hardware: Hardware;
   readonly weights: WeightFormat;
+  readonly layout: Layout;
   /** A number is a position on its axis; a string only equals another or does not. */
   readonly coordinates: ReadonlyMap<string, number | string>;
 }
@@ -27,7 +29,7 @@ export interface Site {
  * their behaviour in common. Knobs that change the cost of every step are far; limits that matter only when
  * they bind are near, because the trend already knows when they do.
  */
-export const STRIDES: Readonly<Record<string, number>> = {
+const STRIDES: Readonly<Record<string, number>> = {
   tp: 0.7,
   pp: 0.7,
   replicas: 0.4,
@@ -64,11 +66,12 @@ export function siteFinder(context: Context): (point: Point) => Site {
 function placeOf(setup: Setup, context: Context): Place {
   const hardware = hardwareOf(setup, context);
   const { gpu, gpuIsKnown, model } = hardware;
+  const layout = layoutOf(setup);
   const axes: Point = {
-    tp: 1,
-    pp: 1,
+    tp: layout.tp,
+    pp: layout.pp,
     ...partOf(setup, "scenario", "knob"),
-    replicas: replicasOf(setup),
+    replicas: layout.replicas,
     ...(gpuIsKnown && { gpu: gpu.name, bandwidth: gpu.bandwidthGbS }),
   };
   const coordinates = new Map<string, number | string>();
@@ -77,16 +80,18 @@ function placeOf(setup: Setup, context: Context): Place {
     const isAmount = typeof value === "number" && value > 0;
     coordinates.set(key, isAmount ? strideOf(key) * Math.log2(value) : String(value));
   }
-  return { setup, cell: cellKey(setup), hardware, weights: weightFormatOf(setup, model), coordinates };
+  return {
+    setup,
+    cell: cellKey(setup),
+    hardware,
+    layout,
+    weights: weightFormatOf(setup, model),
+    coordinates,
+  };
 }
 
 function strideOf(key: string): number {
   return Object.hasOwn(STRIDES, key) ? (STRIDES[key] as number) : OTHER_STRIDE;
-}
-
-/** Copies of the model that share the load. */
-export function replicasOf(setup: Setup): number {
-  return Math.max(1, gpusOf(setup) / ((setup.tp ?? 1) * (setup.pp ?? 1)));
 }
 
 export function distanceBetween(a: Place, b: Place): number {

@@ -118,10 +118,10 @@ function covarianceOf({ level }: Doubt, a: Located, b: Located, [cells, region]:
   return total(level) + a.slope * b.slope * total(LOAD_ERROR);
 }
 
+/** Trends are made for vLLM and engines like it, on known hardware and lengths. Elsewhere they miss by far more. */
 function isStrange({ hardware, setup }: Place): boolean {
-  return (
-    hardware.modelIs !== "known" || !hardware.gpuIsKnown || !/vllm|sglang|trt/i.test(setup.engine ?? "vllm")
-  );
+  const isKnown = hardware.modelIs === "known" && hardware.gpuIsKnown && setup.input_len && setup.output_len;
+  return !isKnown || !/vllm|sglang|trt|tensorrt/i.test(String(setup.engine ?? "vllm"));
 }
 
 export function fitSurface(

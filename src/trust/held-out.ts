@@ -8,6 +8,8 @@ import type { Sample } from "../surface/surface.js";
 export interface Observed extends Sample {
   readonly measurement: Measurement;
   readonly judgement: Judgement;
+  /** It came after the last calibration. Surfaces and verdicts use it all the same. */
+  readonly isRecent?: boolean;
 }
 
 export interface Fold {
@@ -30,6 +32,6 @@ export function foldsOf(observed: readonly Observed[]): Fold[] {
   });
 }
 
-export function measurementsOf(observed: readonly Observed[]): Measurement[] {
-  return observed.map(({ measurement }) => measurement);
+export function toCalibrateOn(observed: readonly Observed[]): Measurement[] {
+  return observed.filter(({ isRecent }) => !isRecent).map(({ measurement }) => measurement);
 }

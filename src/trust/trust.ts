@@ -6,7 +6,7 @@ import type { Slo } from "../core/slo.js";
 import type { TrustConfig } from "../core/study.js";
 import { distanceBetween, type Place, type Site, setupAt } from "../surface/sites.js";
 import { type Compared, compare, probesOf } from "./ablation.js";
-import { foldsOf, measurementsOf, type Observed } from "./held-out.js";
+import { foldsOf, type Observed, toCalibrateOn } from "./held-out.js";
 import { CALIBRATED, type Estimator, HISTORICAL, MEASURE, type Modes, PROFILE_ONLY } from "./modes.js";
 import type { CellVerdict, Trust } from "./types.js";
 import { type Standing, standingOf, summariseModes } from "./verdicts.js";
@@ -77,7 +77,7 @@ function covers(loads: Loads | undefined, { load }: Site): boolean {
 function measuredCells({ observed, foreign, slo, config, modes, nameOf }: TrustInputs): MeasuredCell[] {
   const cells = [...groupBy(observed, ({ site }) => site.place.cell).values()];
   const lineages = groupBy(observed, ({ site }) => lineageOf(site.place));
-  const fitted = (points: readonly Observed[]) => modes.calibrated(measurementsOf(points))?.estimate;
+  const fitted = (points: readonly Observed[]) => modes.calibrated(toCalibrateOn(points))?.estimate;
   const estimators = new Map(
     [...lineages].slice(0, MAX_CALIBRATED_LINEAGES).map(([lineage, own]) => {
       const folds = once(() =>
