@@ -1,7 +1,7 @@
 /**
  * Levenberg-Marquardt for residuals that are costly or slightly rough. The library solves each damped
  * step on the linearised problem; the real residuals are evaluated once per step, and a step that
- * raises their sum of squares is refused.
+ * raises their sum of squares is refused and retried at half the length with more damping.
  */
 import { levenbergMarquardt } from "ml-levenberg-marquardt";
 
@@ -45,7 +45,7 @@ export function fitLeastSquares(
     if (!(curvature > 0 && Number.isFinite(curvature + before))) break;
     for (let attempt = 0; attempt < ATTEMPTS_PER_ITERATION; attempt++) {
       const step = dampedStep(jacobian, current, relativeDamping * curvature);
-      const shrink = Math.min(1, maxStep / Math.max(...step.map(Math.abs)));
+      const shrink = Math.min(1, maxStep / Math.max(...step.map(Math.abs))) / 2 ** attempt;
       const moved = parameters.map((value, k) => value + shrink * (step[k] ?? 0));
       const next = residuals(moved);
       if (sumOfSquares(next) < before) {
@@ -53,7 +53,7 @@ export function fitLeastSquares(
         relativeDamping /= DAMPING_FACTOR;
         break;
       }
-      relativeDamping = Math.max(relativeDamping * DAMPING_FACTOR, 1e-3);
+      relativeDamping *= DAMPING_FACTOR;
     }
     if (before - sumOfSquares(current) <= tolerance * before) break;
   }
