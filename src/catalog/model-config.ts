@@ -68,7 +68,7 @@ function expertsOf(config: Config, layers: number, plainWidth: number): Experts 
     intermediate,
     sharedIntermediate:
       size(config, "shared_expert_intermediate_size") ??
-      intermediate * (size(config, "n_shared_experts") ?? 0),
+      intermediate * (size(config, "n_shared_experts") ?? (config.model_type === "llama4_text" ? 1 : 0)),
     denseLayers: layers - Math.floor((layers - leadingDense) / period),
   };
 }

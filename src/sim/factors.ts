@@ -74,6 +74,7 @@ export function factorsFor(subjects: readonly Subject[]): Factor[] {
         [HOST, doubt],
         [ARITHMETIC, doubt],
         [{ kv_bandwidth: -1 }, 1],
+        [{ attention_rate: -1 }, 1],
         [{ kv_capacity: 1 }, 1],
       );
     } else if (varies(0)) add(model, [MEMORY, 0.15], [ARITHMETIC, 0.15], [HOST, 0.15]);
