@@ -29,7 +29,7 @@ export interface Deployment {
 }
 
 /** Why there is no command, as a clause. */
-export interface NoDeployment {
+interface NoDeployment {
   readonly unknown: string;
 }
 

@@ -11,7 +11,7 @@ import { harmless } from "./text-table.js";
 import { verdictOf } from "./verdict.js";
 
 export const EXPORT_FORMATS = ["command", "vllm-config", "compose", "kubernetes"] as const;
-export type ExportFormat = (typeof EXPORT_FORMATS)[number];
+type ExportFormat = (typeof EXPORT_FORMATS)[number];
 
 /** The file's text, ending in a newline. What `force` overrode is written into it as a comment. */
 export function exportDeployment(

@@ -6,7 +6,7 @@ import { gpusOf, loadOf, type Point, type Value } from "../core/point.js";
 import type { Prediction, Ranked } from "../search/types.js";
 import { MAIN_KNOBS } from "./deployment.js";
 import type { Findings } from "./findings.js";
-import { atLoad, championOf, differOnlyIn, isWithinSlo, withoutKnob } from "./points.js";
+import { atLoad, championOf, crashesOf, differOnlyIn, isWithinSlo, withoutKnob } from "./points.js";
 import { byValue } from "./words.js";
 
 /** These bound the predictions: a few hundred at most. */
@@ -42,7 +42,7 @@ interface Capacity {
   readonly objective?: number;
 }
 
-export interface KnobEffect {
+interface KnobEffect {
   readonly knob: string;
   readonly chosen: Value;
   readonly alternatives: readonly Alternative[];
@@ -98,12 +98,10 @@ function alternativeOf(
   const sameLoad = tried.find(({ point }) => placeOf(point) === placeOf(best.point));
   const measured = champion && ({ kind: "tried", value, champion, sameLoad } as const);
   if (champion && (isWithinSlo(champion) || findings.mode === "plan")) return measured;
-  for (const { setup, outcome } of champion ? [] : findings.trials) {
-    const saysNothing = outcome.kind !== "failed" || ["invalid", "infrastructure"].includes(outcome.cause);
-    if (!saysNothing && setup[knob] === value && differOnlyIn(knob, setup, best.point)) {
-      return { kind: "failed", value, cause: outcome.cause };
-    }
-  }
+  const crash = crashesOf(findings).find(
+    ({ setup }) => setup[knob] === value && differOnlyIn(knob, setup, best.point),
+  );
+  if (crash && !champion) return { kind: "failed", value, cause: crash.cause };
   const capacity = capacityOf({ ...withoutKnob(best.point, knob), [knob]: value }, best, findings);
   // A prediction adds to a measured miss only by finding a load below it that passes.
   const isBelowMiss = !champion || (capacity?.objective ?? Infinity) < (champion.objective ?? 0);

@@ -82,7 +82,8 @@ function limitFacts({ checks, binding }: Ranked): Fact[] {
         ? []
         : [{ label, text: `${formatBound(term)}: not stated in the data` }];
     }
-    const margin = `${isBound && (headroom >= 0 || term.kind === "latency") ? "at least " : ""}${formatMargin(term, headroom)}${result === "likely" ? ", not proven" : ""}`;
+    const floor = isBound && (headroom >= 0 || term.kind === "latency") ? "at least " : "";
+    const margin = floor + formatMargin(term, headroom) + (result === "likely" ? ", not proven" : "");
     return [{ label, text: `${formatBound(term)}: ${formatCheck(check)}, ${margin}`, evidence }];
   });
 }
@@ -138,7 +139,13 @@ function baselineFact(comparison: Comparison, best: Ranked, findings: Findings):
     return { label, text: `no gain can be stated: ${whose} has no result to compare${caveat}` };
   }
   const { ranked } = comparison;
-  const keep = source === "given" ? "keep your configuration" : "if you run them, keep your configuration";
+  const keep = [
+    source === "defaults" && "if you run them, ",
+    "keep your configuration",
+    findings.answer.status !== "met" && ", though it is unproven",
+  ]
+    .filter(Boolean)
+    .join("");
   const fact = (sentence: string): Fact => ({ label, text: sentence + caveat, evidence: originOf(ranked) });
   if (!("gain" in comparison)) {
     if (comparison.outcome === "same" && source === "given")

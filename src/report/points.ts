@@ -2,6 +2,7 @@
 import { cellKey } from "../core/cell.js";
 import { groupBy, maxBy, minBy } from "../core/collections.js";
 import type { Evidence } from "../core/judge.js";
+import type { FailureCause } from "../core/measurement.js";
 import { objectiveOf } from "../core/objective.js";
 import { errorRateOf, gpusOf, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
 import { achievedRateOf } from "../core/saturation.js";
@@ -94,16 +95,40 @@ export function curveOf({ cell, point }: Ranked, { answer }: Findings): { load: 
     .sort((a, b) => a.load - b.load);
 }
 
+/** Trials that gave no point through a fault of the server's own, not of the host or the load generator. */
+export function crashesOf({ trials }: Findings): { setup: Setup; cause: FailureCause }[] {
+  return trials.flatMap(({ setup, outcome }) =>
+    outcome.kind === "failed" && outcome.cause !== "invalid" && outcome.cause !== "infrastructure"
+      ? [{ setup, cause: outcome.cause }]
+      : [],
+  );
+}
+
+type Failure = Pick<Ranked, "point" | "reasons" | "evidence">;
+
 /** The cell's failures on either side of a point. Latency need not rise with load, so both can exist. */
-export function failuresAround(ranked: Ranked, findings: Findings): { above?: Ranked; below: Ranked[] } {
+export function failuresAround(ranked: Ranked, findings: Findings): { above?: Failure; below: Failure[] } {
   const own = loadValueOf(ranked.point) ?? Number.NaN;
-  const failures = curveOf(ranked, findings).filter((other) => other.ranked.result === "fail");
+  const loadIn = ({ point }: Failure) => loadValueOf(point) ?? Number.NaN;
+  const misses = curveOf(ranked, findings).flatMap((other) =>
+    other.ranked.result === "fail" ? [other.ranked] : [],
+  );
+  const crashes = crashesOf(findings)
+    .filter(
+      ({ setup }) =>
+        findings.nameOf(setup) === ranked.cell && loadOf(setup)?.kind === loadOf(ranked.point)?.kind,
+    )
+    .map(({ setup, cause }) => ({
+      point: setup,
+      reasons: [`its trial failed (${cause})`],
+      evidence: originOf(ranked),
+    }));
   return {
-    above: minBy(
-      failures.filter(({ load }) => load > own),
-      ({ load }) => load,
-    )?.ranked,
-    below: failures.filter(({ load }) => load < own).map((failure) => failure.ranked),
+    above: minBy<Failure>(
+      [...misses, ...crashes].filter((failure) => loadIn(failure) > own),
+      loadIn,
+    ),
+    below: misses.filter((failure) => loadIn(failure) < own),
   };
 }
 

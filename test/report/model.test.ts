@@ -54,6 +54,18 @@ describe("the first screen", () => {
     expect(screen).toContain("tune verify runs/demo --engine vllm");
   });
 
+  test("counts a crash under load as the first failure, but not a fault of the host", () => {
+    const trial = (request_rate, cause) => ({
+      setup: { ...SWEEP[4], request_rate },
+      outcome: { kind: "failed", cause, message: "It ended.", logTail: "" },
+    });
+    const trials = [trial(11, "infrastructure"), trial(12, "crash")];
+    expect(summaryOf(SWEEP, { trials }).first_failing_load).toEqual({
+      request_rate: 12,
+      reasons: ["its trial failed (crash)"],
+    });
+  });
+
   test("warns that a lower load failed too", () => {
     const points = [closed({}, 16, 9000, 400), closed({}, 32, 300, 700), closed({}, 64, 800, 900)];
     expect(screenOf(findingsOf(points))).toContain("Also fails at a lower load, concurrency 16");
@@ -306,4 +318,21 @@ describe("below the first screen", () => {
       "Reproducing this run",
     ]);
   });
+});
+
+test("disaggregation is weighed against the cheapest real connector at the recommended load", () => {
+  const at = (kv_connector, tpot) =>
+    open({ kv_connector }, 2, 200 + tpot, { ttft_p50_ms: 100, tpot_p50_ms: tpot });
+  const stall = {
+    decode_batch_size: 2,
+    new_prefill_tokens: 512,
+    baseline_tpot_ms: 10,
+    prefill_ttft_ms: 60,
+    per_stream_tokens_during: 1,
+  };
+  const points = [at("none", 10), at("noop", 10.1), at("lmcache", 12), at("nixl_both", 15)];
+  const { disaggregation } = summaryOf(points, { context: { interference: [stall] } });
+  // Two stalls of 50 ms a second cost 990 ms of decoding a ninth more; lmcache adds 2 ms to each of 99 tokens.
+  expect(disaggregation.benefit_ms).toBeCloseTo(110, 0);
+  expect(disaggregation).toMatchObject({ cost_ms: 198, worthwhile: false });
 });

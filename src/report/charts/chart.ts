@@ -46,7 +46,7 @@ export interface XyChart {
   readonly legend: Readonly<Partial<Record<Marker | "ring" | "band" | Line["style"], string>>>;
 }
 
-export interface Tile {
+interface Tile {
   readonly x: string;
   readonly y: string;
   readonly trusted: boolean;

@@ -35,7 +35,7 @@ const COLUMNS: readonly Column<Row>[] = [
   ["Most to gain", (row) => ms(row.max_pd_disagg_benefit_ms_per_stream)],
 ];
 
-export interface Disaggregation extends DisaggregationAdvice {
+interface Disaggregation extends DisaggregationAdvice {
   /** The measured cost that the benefit was weighed against. */
   readonly cost?: ConnectorCost;
 }

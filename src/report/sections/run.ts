@@ -31,7 +31,7 @@ export function warningsSection({ warnings, answer }: Findings): Section {
   };
 }
 
-export interface Spending {
+interface Spending {
   readonly spent: number;
   readonly restarts: number;
   /** Rows of a replay table, or cells of a space, on which no trial was spent. */
