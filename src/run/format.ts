@@ -62,7 +62,10 @@ export const eventSchema = z.discriminatedUnion("event", [
   /** `clock_ms` is the run's working time so far, over all its resumptions. */
   z.object({ event: z.literal("told"), id: z.int(), clock_ms: z.number(), outcome: outcomeSchema }),
   z.object({ event: z.literal("retried"), id: z.int(), reason: z.string() }),
-  z.object({ event: z.literal("changed"), study: studySchema.pick({ budget: true, parallel: true }) }),
+  z.object({
+    event: z.literal("changed"),
+    study: studySchema.pick({ budget: true, parallel: true, engine: true, launcher: true }),
+  }),
   z.object({
     event: z.literal("stopped"),
     reason: z.string(),

@@ -26,7 +26,8 @@ import { measurerFor } from "./measurers.js";
 import { baselineOf, completeAll, type Origin, prepareRun, readSources } from "./prepare.js";
 import { resultOf, type TuneResult } from "./result.js";
 import { filterPoints, pickScenario, withinLimits } from "./select.js";
-import { stateOf } from "./state.js";
+import { type State, stateOf } from "./state.js";
+import { overrideStudy } from "./study-file.js";
 import { readSubject } from "./subject.js";
 
 export interface Conclusion {
@@ -54,12 +55,13 @@ export async function startRun(
   return withRun(directory, (run) => carryOn(run, measurer, options));
 }
 
-/** Of `changes`, the budget and `parallel` are taken, and `measurements` are added. The subject must be the same. */
+/** Of `changes`, the budget, `parallel` and a mended launch are taken, and `measurements` are added. The subject must be the same. */
 export function resumeRun(directory: string, changes: Study, options: RunOptions): Promise<Conclusion> {
   return withRun(directory, async (run) => {
     await refuseOtherSubject(run, changes);
     const { budget, parallel } = changes;
-    const study = { ...stateOf(run).study, ...(parallel && { parallel }) };
+    const mended = mendedLaunch(stateOf(run), changes);
+    const study = overrideStudy(stateOf(run).study, { parallel, ...mended });
     const measurer = options.measurer ?? (await measurerFor(run, study, directory, options));
     if (!measurer && run.manifest.mode === "live") {
       throw new InputError(
@@ -67,10 +69,26 @@ export function resumeRun(directory: string, changes: Study, options: RunOptions
       );
     }
     if (changes.measurements) await addResults(run, changes, options);
-    if (Object.keys(budget ?? {}).length > 0 || parallel)
-      run.record({ event: "changed", study: { budget, parallel } });
+    if (Object.keys(budget ?? {}).length > 0 || parallel || mended.engine)
+      run.record({ event: "changed", study: { budget, parallel, ...mended } });
     return carryOn(run, measurer, options);
   });
+}
+
+/** Time limits change no measurement, so they may be mended at any time; the rest, until a trial has succeeded. */
+function mendedLaunch({ study, trials }: State, changes: Study): Pick<Study, "engine" | "launcher"> {
+  const { engine, launcher } = changes;
+  if (!engine || engine.kind !== study.engine?.kind) return {};
+  const { kind, startup_timeout, stop_timeout } = engine;
+  const isUnmeasured = trials.every(({ outcome }) => outcome.kind === "failed");
+  return {
+    engine: isUnmeasured ? engine : { kind, startup_timeout, stop_timeout },
+    launcher: study.launcher && {
+      ...(isUnmeasured && launcher),
+      kind: study.launcher.kind,
+      time: launcher?.time,
+    },
+  };
 }
 
 /** Answers from the run's points, for its own study or with `changes` to it. The directory is not touched. */
