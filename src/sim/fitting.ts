@@ -58,8 +58,8 @@ const MOST_ROUNDS = 6;
 const POOR_MISFIT = 6;
 /** The loss that a regime must save for each coefficient that it moves: prior odds of about 1 to 7. */
 const REGIME_PENALTY = 4;
-/** A regime is pursued if one step brings its loss within this factor of the best so far. */
-const PROMISING = 1.15;
+/** It must also save this share of the loss: where the simulator is simply wrong, any change gains a little. */
+const REGIME_GAIN = 0.15;
 const MOST_REGIME_CHANGES = 3;
 
 function studentLoss(z: number): number {
@@ -97,8 +97,8 @@ export class Fitter {
         this.enter(regime, from),
       );
       const best = minBy(starts, ({ loss }) => loss);
-      const rival = best && best.loss < from.loss * PROMISING ? this.improve(best) : from;
-      if (rival.loss >= from.loss) break;
+      const rival = best && best.loss < from.loss ? this.improve(best) : from;
+      if (rival.loss > from.loss * (1 - REGIME_GAIN)) break;
       fit = rival;
     }
     return fit;
