@@ -142,7 +142,7 @@ function check(term: SloTerm, readings: readonly Reading[], simulated: boolean):
 
 function resultOf(term: SloTerm, { value, low, high }: Reading): Result {
   // Most tools state failures only when there are some.
-  if (term.kind === "error_rate" && value === undefined) return "pass";
+  if (term.kind === "error_rate" && value === undefined) return low === 0 ? "pass" : "unknown";
   if (holds(term, low) === holds(term, high)) return holds(term, low) ? "pass" : "fail";
   if (value === undefined) return "unknown";
   return holds(term, value) ? "likely" : "fail";

@@ -23,6 +23,9 @@ export function readTerm(measurement: Measurement, term: SloTerm, slo: Slo): Rea
   const { point, timings } = measurement;
   switch (term.kind) {
     case "error_rate":
+      // Failures out of an unknown number of requests are a share above 0, and of unknown size.
+      if (point.failed_requests && errorRateOf(point) === undefined)
+        return { low: Number.MIN_VALUE, high: 1 };
       return exactly(timings ? failedCount(timings) / timings.ttftMs.length : errorRateOf(point));
     case "tok_s_per_user":
       return exactly(tokSPerUserOf(point));
