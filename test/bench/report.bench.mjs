@@ -48,11 +48,9 @@ try {
   );
   for (const cells of [50, 500]) {
     tune("--slo", "ttft_p95<500", table(cells), "--out", `run-${cells}`);
-    const times = [1, 2, 3]
-      .map(() => tune("report", `run-${cells}`, "--out", "report.html"))
-      .sort((a, b) => a - b);
+    const seconds = tune("report", `run-${cells}`, "--out", "report.html");
     const megabytes = statSync(join(cwd, "report.html")).size / 1e6;
-    console.log(`tune report, 1,000 points in ${cells} cells: ${times[1].toFixed(2)} s (target under 3)`);
+    console.log(`tune report, 1,000 points in ${cells} cells: ${seconds.toFixed(2)} s (target under 3)`);
     console.log(`its report.html: ${megabytes.toFixed(2)} MB (target under 2)`);
   }
 } finally {

@@ -37,7 +37,12 @@ export interface XyChart {
   readonly y: Axis;
   readonly dots: readonly Dot[];
   readonly lines?: readonly Line[];
-  readonly band?: readonly { readonly x: number; readonly low: number; readonly high: number }[];
+  readonly band?: readonly {
+    readonly x: number;
+    readonly y: number;
+    readonly low: number;
+    readonly high: number;
+  }[];
   /** A limit, drawn across the chart. */
   readonly rule?: { readonly y: number; readonly label: string };
   /** The value of y that is 100% on a second axis of utilisation. */

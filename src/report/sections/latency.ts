@@ -15,6 +15,8 @@ const MOST_CELLS = 6;
 const MOST_TERMS = 2;
 /** Predictions for each cell's band. */
 const BAND_STEPS = 16;
+/** The axis makes room for the band up to this factor either side of its line. */
+const BAND_ROOM = 2;
 
 /** `keyChart` is the first chart again, on axes of its own. */
 export function latencySection(findings: Findings): (Section & { keyChart?: XyChart }) | undefined {
@@ -105,11 +107,11 @@ function chartOf(
   };
 }
 
-/** The dots, the limit and the fitted line set the scale. A wide band is clipped, so that it cannot flatten them. */
+/** A very wide band is clipped, so that it cannot flatten the dots and the fitted line. */
 function onSharedAxes(drawn: readonly XyChart[]): XyChart[] {
   const marks = drawn.flatMap(({ dots, lines = [] }) => [...dots, ...lines.flatMap(({ points }) => points)]);
-  const floors = drawn.flatMap(({ band = [] }) =>
-    band.slice(0, 1).map(({ low, high }) => Math.max(low, high / 4)),
+  const edges = drawn.flatMap(({ band = [] }) =>
+    band.flatMap(({ y, low, high }) => [Math.max(low, y / BAND_ROOM), Math.min(high, y * BAND_ROOM)]),
   );
   const extent = (values: readonly number[], log?: boolean): [number, number] => {
     const usable = values.filter((value) => !log || value > 0);
@@ -126,7 +128,7 @@ function onSharedAxes(drawn: readonly XyChart[]): XyChart[] {
     },
     y: {
       ...chart.y,
-      domain: extent([...marks.map(({ y }) => y), ...floors, chart.rule?.y ?? 0], chart.y.log),
+      domain: extent([...marks.map(({ y }) => y), ...edges, chart.rule?.y ?? 0], chart.y.log),
     },
   }));
 }
