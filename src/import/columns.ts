@@ -18,7 +18,7 @@ export interface Column {
 }
 
 /** The numbers in a column that carry no unit of their own. */
-export type BareNumbers = (position: number) => number[];
+type BareNumbers = (position: number) => number[];
 
 const IGNORED: Meaning = { kind: "per-run" };
 

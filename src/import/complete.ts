@@ -1,7 +1,9 @@
 /** Derives a point's keys from a draft's tallies, and removes results that cannot be true. */
+import { isDefined } from "../core/collections.js";
 import { formatNumber } from "../core/format.js";
-import { errorRateOf, gpusOf, LATENCIES, numberAt, roleOf } from "../core/point.js";
+import { errorRateOf, gpusOf, LATENCIES, numberAt, type Point, roleOf } from "../core/point.js";
 import { statedPercentiles } from "../core/reading.js";
+import { sum } from "../core/stats.js";
 import { isTally, type Reading, type Values, withoutAbsent } from "./draft.js";
 import { scaled } from "./numbers.js";
 
@@ -49,6 +51,8 @@ export function derive(stated: Values, reading: Reading): Values {
   return withoutAbsent({
     ...stated,
     ...counts,
+    // Failures mean little without the number sent.
+    num_requests: sent ?? (failed && byThroughput ? byThroughput + failed : undefined),
     input_len: inputLen,
     output_len: outputLen,
     output_tok_s: outputTokS,
@@ -56,41 +60,23 @@ export function derive(stated: Values, reading: Reading): Values {
 }
 
 /** `num_requests` counts all that were sent, and a request that was dropped or timed out has failed. */
-function requestCounts(stated: Values): {
-  num_requests?: number;
-  failed_requests?: number;
-  error_rate?: number;
-} {
+function requestCounts(stated: Values): Point {
   const get = (key: string) => numberAt(stated, key);
-  const [succeeded, finished, successRate] = [
-    get("succeeded_requests"),
-    get("finished_requests"),
-    get("success_rate"),
-  ];
-  const dropped = get("dropped_requests") ?? 0;
-  const failures = [get("failed_requests"), get("dropped_requests"), get("timed_out_requests")];
-  const counted = failures.some((count) => count !== undefined)
-    ? failures.reduce((a = 0, b = 0) => a + b)
-    : undefined;
-  const sent =
-    get("num_requests") ??
-    (finished === undefined ? succeeded && succeeded + (counted ?? 0) : finished + dropped) ??
-    undefined;
-  const missing =
-    get("num_requests") !== undefined && sent !== undefined && succeeded !== undefined
-      ? sent - succeeded
-      : undefined;
+  const failures = ["failed_requests", "dropped_requests", "timed_out_requests"].map(get).filter(isDefined);
+  const succeeded = get("succeeded_requests");
+  const finished = get("finished_requests");
+  const successRate = get("success_rate");
+  let failed = failures.length > 0 ? sum(failures) : undefined;
+  let sent = get("num_requests");
+  if (sent !== undefined && succeeded !== undefined) failed = Math.max(sent - succeeded, failed ?? 0);
+  if (finished !== undefined) sent ??= finished + (get("dropped_requests") ?? 0);
+  if (succeeded !== undefined) sent ??= succeeded + (failed ?? 0);
   const errorRate =
     get("error_rate") ?? (successRate === undefined ? undefined : Number((1 - successRate).toFixed(12)));
-  if (succeeded === 0 && !sent)
-    return counted ? { num_requests: counted, failed_requests: counted } : { error_rate: 1 };
   // A run that was marked as failed stays so, whatever it counted.
-  if (errorRate === 1 && !counted) return { num_requests: sent, error_rate: 1 };
-  return {
-    num_requests: sent,
-    failed_requests: missing === undefined ? counted : Math.max(missing, counted ?? 0),
-    error_rate: errorRate,
-  };
+  if (sent === 0 || (errorRate === 1 && !failed))
+    return { num_requests: sent || undefined, failed_requests: undefined, error_rate: 1 };
+  return { num_requests: sent, failed_requests: failed, error_rate: errorRate };
 }
 
 /** Replaces the tallies, once the GPU count and the lengths are as known as they will be. */

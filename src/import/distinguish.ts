@@ -1,12 +1,14 @@
-/** Compares the runs of all files: what sets points apart becomes a knob, and a run that appears twice counts once. */
-import { dirname } from "node:path";
+/** Compares the runs of all files: what sets points apart becomes a knob. */
 import { cellKey, setupKey } from "../core/cell.js";
-import { groupBy, maxBy } from "../core/collections.js";
-import { numberAt, type Point, type Value } from "../core/point.js";
+import { groupBy, isDefined, maxBy } from "../core/collections.js";
+import type { Point, Value } from "../core/point.js";
 import { looksChosen } from "./numbers.js";
 import type { Run } from "./runs.js";
 
 type Getter = (run: Run) => Value | undefined;
+
+/** Each is compared across all runs. */
+const MAX_EXTRAS = 50;
 
 /** Mean lengths wander from run to run, so they count here only by their power of two. */
 function scenarioKey({
@@ -111,7 +113,12 @@ export function settleKnobs(runs: readonly Run[]): void {
     ({ key }) => key,
   );
   let cells: Run[][] | undefined;
-  for (const [key, held] of holders) {
+  for (const [i, [key, held]] of [...holders].entries()) {
+    if (i >= MAX_EXTRAS) {
+      for (const { run } of held)
+        run.reading.note(`only the first ${MAX_EXTRAS} unknown columns were tried as knobs`);
+      continue;
+    }
     const pick: Getter = ({ extras, point }) =>
       Object.hasOwn(extras, key) && !Object.hasOwn(point, key) ? extras[key] : undefined;
     const values = held.map(({ run }) => pick(run));
@@ -138,11 +145,8 @@ export function settleKnobs(runs: readonly Run[]): void {
 
 /** `baseline/rate4.json` and `tuned/rate4.json` are two cells, though neither file says so. */
 export function settlePathVariants(runs: readonly Run[]): void {
-  const named = runs.filter(({ pathRest }) => pathRest.length > 0);
-  const [first] = named;
-  const everywhere = new Set(
-    first?.pathRest.filter((word) => named.every(({ pathRest }) => pathRest.includes(word))),
-  );
+  const rests = [...new Set(runs.map(({ pathRest }) => pathRest).filter(isDefined))];
+  const everywhere = new Set(rests[0]?.filter((word) => rests.every((rest) => rest.includes(word))));
   const pick: Getter = ({ pathRest }) =>
     [...new Set(pathRest)].filter((word) => !everywhere.has(word)).join("_") || undefined;
   const cells = cellsOf(runs).filter((cell) => setsApart(cell, pick));
@@ -152,62 +156,4 @@ export function settlePathVariants(runs: readonly Run[]): void {
     pick,
     "the rest of the path is kept as a variant; give the files one variant with --set to pool them as repeats",
   );
-}
-
-/** Console text has two decimals, so copies of a run agree only that far. */
-const PRINTED_DECIMALS = 2;
-const FINGERPRINT_KEYS = ["output_tok_s", "ttft_mean_ms", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms"];
-
-/** Leaves out runs that another file holds too, keeping the copy that says most. */
-export function withoutCopies(runs: readonly Run[]): Run[] {
-  const printed = (point: Point, key: string) => numberAt(point, key)?.toFixed(PRINTED_DECIMALS);
-  const worth = ({ timings, point, place }: Run) =>
-    (timings ? 1000 : 0) + Object.keys(point).length - (/summary\.\w+/.test(place) ? 0.5 : 0);
-  const copies = new Set<Run>();
-  const groups = groupBy(
-    runs,
-    ({ point }) => `${setupKey(point)} ${FINGERPRINT_KEYS.map((key) => printed(point, key))}`,
-  );
-  for (const group of groups.values()) {
-    const kept: Run[] = [];
-    for (const run of group.length > 1 ? group.toSorted((a, b) => worth(b) - worth(a)) : []) {
-      if (kept.some((other) => other.reading !== run.reading && isSameRun(other, run))) copies.add(run);
-      else kept.push(run);
-    }
-  }
-  for (const { reading } of copies) reading.note("runs that another file holds too were counted once");
-  return runs.filter((run) => !copies.has(run));
-}
-
-function isSameRun(one: Run, other: Run): boolean {
-  const [a, b] = [one, other].map(
-    ({ point, extras, labelRest }): Point => ({ ...extras, ...point, labelRest }),
-  ) as [Point, Point];
-  const shared = Object.keys(a).filter(
-    (key) => a[key] !== undefined && b[key] !== undefined && key !== "source" && key !== "label",
-  );
-  const agrees = (key: string) =>
-    a[key] === b[key] || Math.abs(Number(a[key]) - Number(b[key])) < 10 ** -PRINTED_DECIMALS;
-  return (
-    shared.every(agrees) &&
-    shared.some((key) => key.endsWith("_ms") || key === "output_tok_s" || key === "date")
-  );
-}
-
-/** llmperf and AIPerf save a run's requests beside its summary. The summary knows the load, and gets the timings. */
-export function withRequestsAttached(runs: readonly Run[]): Run[] {
-  const identity = ({ point, reading }: Run) =>
-    `${dirname(reading.path)} ${point.num_requests} ${numberAt(point, "ttft_mean_ms")?.toFixed(PRINTED_DECIMALS)}`;
-  const loose = new Map(
-    runs
-      .filter(({ timings, point }) => timings && point.output_tok_s === undefined)
-      .map((run) => [identity(run), run]),
-  );
-  const attached = new Set<Run>();
-  const merged = runs.map((run) => {
-    const requests = run.timings || loose.size === 0 ? undefined : loose.get(identity(run));
-    if (requests) attached.add(requests);
-    return requests ? { ...run, timings: requests.timings } : run;
-  });
-  return merged.filter((run) => !attached.has(run));
 }

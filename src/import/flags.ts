@@ -4,7 +4,7 @@ import { InputError } from "../core/errors.js";
 import { type Point, roleOf, type Value } from "../core/point.js";
 import type { Values } from "./draft.js";
 import { isObject } from "./json.js";
-import { parseLabel } from "./labels.js";
+import { connectorOf, namesConnectors, parseLabel } from "./labels.js";
 import { readText } from "./text.js";
 import { canonicalKey, kindOf, parseSetting } from "./values.js";
 import { parseYaml } from "./yaml.js";
@@ -24,9 +24,10 @@ export async function readBaseline(text: string): Promise<Point> {
     return fromCommand(given, "baseline");
   if (/\.(?:ya?ml|sh)$/i.test(given) || existsSync(given)) return fromFile(given);
   const { values, rest } = parseLabel(given);
-  if (rest.length > 0)
-    values[/connector|mooncake|lmcache|nixl|^none$/i.test(rest.join("_")) ? "kv_connector" : "variant"] =
-      rest.join("_");
+  const name = rest.join("_");
+  const connector = name === "none" || namesConnectors([name]) ? connectorOf(name) : undefined;
+  if (connector !== undefined) values.kv_connector = connector;
+  else if (name !== "") values.variant = name;
   if (given === "default" || Object.keys(values).some((key) => key !== "variant")) return values;
   if (/^[\w.-]+$/.test(given)) return { variant: given };
   throw new InputError(

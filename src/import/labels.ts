@@ -42,7 +42,7 @@ const ENGINE = /^(vllm|sglang|trtllm|tgi|lmdeploy|llamacpp)v?(\d+\.[\d.]+\w*)?$/
 const BUILD = /^(?:v\d+\.\d[\w.]*|v0\d+|ngc\d[\d.]*)$/;
 /** Words of file names, and counters such as `run3`, `rep_b` or `n64`. */
 const SAYS_NOTHING =
-  /^(?:(?:run|rep|repeat|trial|try|attempt|iter|iteration|round|seed|take|pass|day|part|stage|job|test|exp|result|bench|log|gpu|n|np|prompts)s?\d*[a-z]?|serve|serving|benchmarks?|output|out|data|summary|metrics|lifecycle|profile|export|artifacts|sweep|openai|chat|completions|random|aiperf|genai|perf|guidellm|copy|first|second|third|again|rerun|retry|default|(?:csv|tsv|jsonl?|txt|md|gz)|[a-z]|[\d.t]+z?|(?=.*\d)[\da-f]{4,})$/;
+  /^(?:(?:run|rep|repeat|trial|try|attempt|iter|iteration|round|seed|take|pass|day|part|stage|job|test|exp|result|bench|log|gpu|r|n|np|prompts)s?\d*[a-z]?|serve|serving|benchmarks?|output|out|data|summary|metrics|lifecycle|profile|export|artifacts|sweep|openai|chat|completions|random|aiperf|genai|perf|guidellm|tmp|temp|copy|first|second|third|again|rerun|retry|default|(?:csv|tsv|jsonl?|txt|md|gz)|[a-z]|[\d.t]+z?|(?=.*\d)[\da-f]{4,})$/;
 
 function tokensOf(text: string): Token[] {
   // `tp2mns64` holds two settings.
@@ -140,7 +140,9 @@ function phraseAt(tokens: readonly Token[]): Match | undefined {
 
 function namedSetting(name: string, last: string): Values | undefined {
   const key = LABEL_NAMES.get(name) ?? setupKeyOf(name);
-  if (key !== undefined && kindOf(key) === "flag") return /^\d/.test(last) ? undefined : setting(key, last);
+  // `enforce_eager_0` is off, and `eager_0` is the first repeat.
+  if (key !== undefined && kindOf(key) === "flag")
+    return name + last === "eager0" ? undefined : setting(key, last);
   if (/^(?:kv|kvcache|kvcachedtype)$/.test(name) && PRECISION.test(last)) return { kv_cache_dtype: last };
   // `output_20250101` ends in a date.
   if (/^\d{7}/.test(last) || (/^(?:gpu|in|out|input|output)$/.test(name) && /^\d\d?$/.test(last)))
@@ -150,6 +152,8 @@ function namedSetting(name: string, last: string): Values | undefined {
 
 function numbered(word: string): Values | undefined {
   const [, name = "", number = ""] = NAME_THEN_NUMBER.exec(word) ?? [];
+  // `r2` may count repeats, and `r1` and `o3` name models.
+  if (/^(?:r\d+|[io]\d)$/.test(word)) return undefined;
   const key = LABEL_NAMES.get(name) ?? setupKeyOf(name);
   return key === undefined || ["text", "flag"].includes(kindOf(key)) ? undefined : setting(key, number);
 }
@@ -173,6 +177,7 @@ function settingsOfWord(word: string): Values | undefined {
   if (gpu) return { gpu: gpu.toUpperCase(), ...setting("gpus", countBefore ?? countAfter ?? "") };
   const [, engine, version] = ENGINE.exec(word) ?? [];
   if (engine) return { engine, ...setting("engine_version", version ?? "") };
+  if (word === "noconnector") return { kv_connector: "none" };
   if (BUILD.test(word)) return { engine_version: word };
   if (PRECISION.test(word)) return { precision: word };
   if (/^kv(?:fp8|int8)$|^(?:fp8|int8)kv$/.test(word)) return { kv_cache_dtype: word.replace("kv", "") };

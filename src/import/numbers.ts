@@ -2,7 +2,7 @@
 
 export type DecimalMark = "." | ",";
 
-export interface Quantity {
+interface Quantity {
   readonly value: number;
   /** In lower case; empty when there is none. */
   readonly unit: string;

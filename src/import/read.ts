@@ -1,6 +1,7 @@
 /** Reads result files, folders and globs into measurements, and says what it inferred and what it left out. */
 import { createHash } from "node:crypto";
 import { realpath } from "node:fs/promises";
+import { dirname, sep } from "node:path";
 import type { AblationRow, InterferenceRow } from "../core/analyses.js";
 import { cellKey } from "../core/cell.js";
 import { groupBy } from "../core/collections.js";
@@ -10,13 +11,8 @@ import type { Measurement } from "../core/measurement.js";
 import { loadOf, type Point, setupOf } from "../core/point.js";
 import type { Source } from "../core/study.js";
 import { understanding } from "./columns.js";
-import {
-  settleKnobs,
-  settlePathVariants,
-  settleSpellings,
-  withoutCopies,
-  withRequestsAttached,
-} from "./distinguish.js";
+import { withoutCopies, withRequestsAttached } from "./copies.js";
+import { settleKnobs, settlePathVariants, settleSpellings } from "./distinguish.js";
 import type { Parsed, Reading } from "./draft.js";
 import { filesAt } from "./files.js";
 import { parseQueries } from "./queries.js";
@@ -35,7 +31,7 @@ export interface Inputs {
   readonly files: { path: string; format: string; sha256: string; points: number }[];
 }
 
-export interface ReadOptions {
+interface ReadOptions {
   /** A header, and its point key or `ignore`. */
   readonly columns?: Record<string, string>;
   /** Supplies what a file lacks. */
@@ -74,9 +70,8 @@ export async function readInputs(sources: readonly Source[], options: ReadOption
         `no benchmark results are among ${listed(unrelated)}; docs/existing-results.md lists the formats`,
     );
   }
-  const read = withRequestsAttached(files.flatMap(({ runs }) => runs));
-  settleSpellings(read);
-  const runs = withoutCopies(read);
+  settleSpellings(files.flatMap(({ parsed, runs }) => (parsed.isExact ? [] : runs)));
+  const runs = withoutCopies(withRequestsAttached(files.flatMap((file) => file.runs)));
   settleKnobs(runs);
   settlePathVariants(runs);
   const runsOfFile = groupBy(runs, ({ reading }) => reading);
@@ -153,9 +148,19 @@ async function readFile(path: string, set: Point, columns: Reading["columns"]): 
   return { parsed: { ...parsed, drafts: [] }, sha256, runs: runsOf(parsed, set, reading), reading };
 }
 
-function listed(paths: readonly string[], most = LISTED): string {
-  const more = paths.length - most;
-  return paths.slice(0, most).join(", ") + (more > 0 ? ` and ${counted(more, "more file")}` : "");
+function listed(paths: readonly string[]): string {
+  const more = paths.length - LISTED;
+  return paths.slice(0, LISTED).join(", ") + (more > 0 ? ` and ${counted(more, "more file")}` : "");
+}
+
+/** A file or two by name, and more by their count and their common folder. */
+function whereIn(paths: readonly string[]): string {
+  if (paths.length <= 2) return paths.join(" and ");
+  const folders = dirname(paths[0] ?? "")
+    .split(sep)
+    .map((_, i, parts) => parts.slice(0, i + 1).join(sep) + sep);
+  const common = folders.findLast((folder) => paths.every((path) => path.startsWith(folder)));
+  return `${counted(paths.length, "file")}${common === undefined ? "" : ` in ${common}`}`;
 }
 
 function shortened(warnings: readonly string[], path: string): string[] {
@@ -175,11 +180,7 @@ function notesOf(files: readonly FileRead[]): string[] {
     })),
   );
   return [...groupBy(notes, ({ text }) => text)].map(
-    ([text, same]) =>
-      `${listed(
-        same.map(({ path }) => path),
-        1,
-      )}: ${text}`,
+    ([text, same]) => `${whereIn(same.map(({ path }) => path))}: ${text}`,
   );
 }
 
@@ -204,7 +205,7 @@ function unknowns(runs: readonly Run[]): string[] {
       ...(loadOf(point) === undefined ? ["the load (request_rate or concurrency)"] : []),
     ].join(", ");
   return [...groupBy(runs, lacking)].flatMap(([keys, some]) => {
-    const where = listed([...new Set(some.map(({ reading }) => reading.path))], 1);
+    const where = whereIn([...new Set(some.map(({ reading }) => reading.path))]);
     return keys === "" ? [] : [`${where}: still unknown: ${keys}; supply what you know with --set key=value`];
   });
 }

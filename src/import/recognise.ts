@@ -37,9 +37,9 @@ export function parseResults(stored: string, reading: Reading): Parsed {
     throw new UnrelatedFile(`${reading.path} is empty; give a file of benchmark results`);
   let parsed: Parsed | undefined;
   try {
-    parsed =
-      readBenchConsole(text, reading) ??
-      (looksLikeJson(text) ? fromJson(text, reading) : fromTables(text, reading));
+    parsed = readBenchConsole(text, reading) ?? (looksLikeJson(text) ? fromJson(text, reading) : undefined);
+    // A table's first cell may hold braces.
+    if (!/^\s*[{[]\s*["{]/.test(text)) parsed ??= fromTables(text, reading);
   } catch (error) {
     const isOurs = MENTIONS_RESULTS.test(text) || /"(?:model_id|num_prompts|benchmarks)"/.test(text);
     throw error instanceof InputError && !isOurs ? new UnrelatedFile(error.message) : error;

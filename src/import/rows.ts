@@ -21,6 +21,7 @@ const BREAKDOWN =
   /\b(?:oom|out of memory|fail(?:ed|ure)?|errors?|err|crash(?:ed)?|timeout|timed out|dnf|killed|aborted)\b/i;
 /** What people type for a setting that they left alone, or for no limit. */
 const UNSET = /^(?:default|auto|unlimited|inf|infinity|∞|0|-1)$/i;
+const MAX_QUOTED_CHARS = 80;
 /** Two columns for one key may differ by their rounding. */
 const ROUNDING_SHARE = 0.01;
 
@@ -193,7 +194,9 @@ function cellValue(
       : quantity.value <= 0 && /^request_rate$|put_len$/.test(key));
   if (isBlank) return undefined;
   if (value !== undefined) return value;
-  throw new InputError(`${place}: ${header} is "${text}"; leave the cell empty or give ${EXPECTED[kind]}`);
+  throw new InputError(
+    `${place}: ${header} is "${text.slice(0, MAX_QUOTED_CHARS)}"; leave the cell empty or give ${EXPECTED[kind]}`,
+  );
 }
 
 /** A flag, or a value that repeats its key: `TP2` under tp. */

@@ -16,9 +16,10 @@ export interface Run {
   readonly timings?: Timings;
   /** Would-be knobs. */
   readonly extras: Values;
-  /** The words of its label, and of its path, that name no setting. */
+  /** The words of its label that name no setting. */
   readonly labelRest?: string;
-  readonly pathRest: readonly string[];
+  /** The same of its path. Absent where the file states its cell, so that its name adds nothing. */
+  readonly pathRest?: readonly string[];
   readonly place: string;
   readonly reading: Reading;
 }
@@ -33,12 +34,12 @@ export function runsOf({ drafts, isExact }: Parsed, set: Point, reading: Reading
     const { place, timings } = draft;
     if (isExact) {
       const point = withoutImpossible({ source: place, ...draft.values }, place, reading);
-      return { point: supplied(point, set), extras: {}, pathRest: [], place, reading };
+      return { point: supplied(point, set), extras: {}, place, reading };
     }
     const derived = derive(draft.values, reading);
     const label = labelOf(draft, derived, hasConnectors);
     const stated = supplied(supplied(derived, label.values, reading, "its labels"), set);
-    const names = `${stated.model} ${stated.gpu}`;
+    const names = `${stated.model} ${stated.gpu} ${stated.tp}`;
     const fromPath = pathLabels.get(names) ?? labelOfPath(reading.path, stated);
     pathLabels.set(names, fromPath);
     const [suggested, doubtful] = sortPathValues(fromPath.values);
@@ -55,7 +56,7 @@ export function runsOf({ drafts, isExact }: Parsed, set: Point, reading: Reading
       timings,
       extras: { ...doubtful, ...draft.extras },
       labelRest: label.rest.join("_") || undefined,
-      pathRest: statesCell ? [] : fromPath.rest,
+      pathRest: statesCell ? undefined : fromPath.rest,
       place,
       reading,
     };
@@ -81,13 +82,11 @@ function labelOfPath(path: string, known: Point): Label {
   const name = basename(whole)
     .replace(/(?:\.[a-z]+)+$/i, "")
     .replace(/^[a-z-]+-(?=(?:[\d.]+|inf)qps-)/, "");
-  const labels = [...dirname(whole).split(sep), name]
-    .slice(-PATH_PARTS)
-    .map((part) => parseLabel(part, known));
-  return {
-    values: Object.assign({}, ...labels.map(({ values }) => values)),
-    rest: labels.flatMap(({ rest }) => rest),
-  };
+  const labels = [...dirname(whole).split(sep), name].map((part) => parseLabel(part, known));
+  const values: Values = Object.assign({}, ...labels.slice(-PATH_PARTS).map((label) => label.values));
+  // Beside a TP size, `8xH100` describes the node, of which the cell may use a part.
+  if ((known.tp ?? values.tp) !== undefined) delete values.gpus;
+  return { values, rest: labels.flatMap(({ rest }) => rest) };
 }
 
 /** `vllm/` may be a checkout, `v0.2/` a project's release, and `user=kim` anything: those count only if they vary. */

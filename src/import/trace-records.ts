@@ -18,7 +18,7 @@ export interface Layout {
   readonly separator?: string;
 }
 
-export interface TraceSink {
+interface TraceSink {
   /** Called once, with a sample of the records for telling how numbers are written. */
   start(layout: Layout, sample: readonly Fields<string>[]): void;
   add(record: Fields<unknown>, line: number): void;
@@ -39,7 +39,7 @@ const PATTERNS: Readonly<Record<keyof Fields<unknown>, RegExp>> = {
 function fieldsAmong(headers: readonly string[]): Fields<string> | undefined {
   const names = headers.map((header) => ({
     header,
-    words: header.length > 100 ? "" : wordsOf(header).join(" "),
+    words: header.length > 100 || !/^\W*[a-z]/i.test(header) ? "" : wordsOf(header).join(" "),
   }));
   const [time, input, output, blocks] = Object.values(PATTERNS).map(
     (pattern) =>

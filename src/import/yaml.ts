@@ -6,7 +6,7 @@ const MAX_DEPTH = 64;
 /** Counted as expanded, so aliases of aliases reach it at once. */
 const MAX_ALIASES = 1000;
 
-export interface Yaml {
+interface Yaml {
   readonly value: unknown;
   /** The line of the key or item at `path`, or else of its nearest parent that exists. */
   lineOf(path: readonly PropertyKey[]): number | undefined;

@@ -3,6 +3,7 @@ import { truncateSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import { describe, expect, test } from "vitest";
 import { cellOf } from "../../src/core/cell.js";
+import { setupOf } from "../../src/core/point.js";
 import { parseLabel } from "../../src/import/labels.js";
 import { readInputs } from "../../src/import/read.js";
 import { MAX_FILE_BYTES } from "../../src/import/text.js";
@@ -17,6 +18,7 @@ describe("labels", () => {
     ["tp2mns64-rate2.5_run3", { tp: 2, max_num_seqs: 64, request_rate: 2.5 }, []],
     ["spec_max_num_seqs=128-swap_space=4", { max_num_seqs: 128, swap_space: 4 }, ["spec"]],
     ["max-num-seqs-128 noeager", { max_num_seqs: 128, enforce_eager: false }, []],
+    ["enforce_eager_0_noconnector", { enforce_eager: false, kv_connector: "none" }, []],
     ["2p2d", { prefill_workers: 2, decode_workers: 2 }, []],
     [
       "1p_3d_kv_cache_dtype=fp8_e4m3",
@@ -89,6 +91,13 @@ describe("settings that a file lacks", () => {
     expect(points.map(cellOf)).toEqual(
       ["baseline", "baseline", "tuned", "tuned"].map((variant) => ({ variant })),
     );
+  });
+
+  test("a node's GPU count and a model's name are not taken for the cell's settings", async () => {
+    const { points } = await read(
+      fileOf("ttft_p95_ms,output_tok_s\n90,50\n", "8xH100/deepseek-r1/tp2_c8.csv"),
+    );
+    expect(setupOf(points[0])).toEqual({ gpu: "H100", tp: 2, concurrency: 8 });
   });
 
   test("metadata that differs between files is a knob", async () => {

@@ -125,6 +125,14 @@ describe("per-request data", () => {
 });
 
 describe("results that cannot be true", () => {
+  test("failures out of an unknown number of requests do not pass the error budget", async () => {
+    const { measurements } = await read(fileOf("users,ttft_p99_ms,errors\n8,90,0\n64,90,50\n"));
+    expect(measurements.map((one) => judge([one], parseSlo(["ttft_p99<500"])).result)).toEqual([
+      "pass",
+      "unknown",
+    ]);
+  });
+
   test.each([{ failed: 100 }, {}])(
     "a run in which every request failed is never feasible (%o)",
     async (stated) => {

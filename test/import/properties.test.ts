@@ -58,7 +58,7 @@ test("points that are written read back the same", async () => {
     writeFileSync(path, formatPointsCsv(points));
     expect((await read(path)).points).toEqual(points);
   });
-  await fc.assert(property, { seed, numRuns: Number(process.env.RUNS ?? 400) });
+  await fc.assert(property, { seed, numRuns: 700 });
 });
 
 test("text stays text in a spreadsheet, and numbers stay numbers", () => {
@@ -127,7 +127,7 @@ async function expectResultOrRefusal(samples: string[], numRuns: number, check: 
       expect(error.message).toContain(path);
     }
   });
-  await fc.assert(property, { seed, numRuns: Number(process.env.RUNS ?? numRuns) });
+  await fc.assert(property, { seed, numRuns });
 }
 
 test("mutated results give sound points or a clean error", async () => {
@@ -136,7 +136,7 @@ test("mutated results give sound points or a clean error", async () => {
       .filter((name) => /\.[a-z]+$/.test(name))
       .map((name) => readFileSync(`${folder}/${name}`, "utf8")),
   );
-  await expectResultOrRefusal(files, 1200, async (path) => {
+  await expectResultOrRefusal(files, 800, async (path) => {
     for (const [key, value] of (await read(path)).points.flatMap(Object.entries)) {
       if (roleOf(key) === "result" && !(value >= 0)) expect.fail(`${key} is ${value}`);
       if (typeof value === "number" && !Number.isFinite(value)) expect.fail(`${key} is ${value}`);

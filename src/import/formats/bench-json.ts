@@ -1,6 +1,7 @@
 /** The JSON of `vllm bench serve`, of its sweeps, and of SGLang's bench_serving, which grew from the same script. */
 import { isDefined } from "../../core/collections.js";
 import { summarise, type Timings } from "../../core/measurement.js";
+import { valueSchema } from "../../core/point.js";
 import { sum } from "../../core/stats.js";
 import { type Parsed, type Reading, type Values, withoutAbsent } from "../draft.js";
 import { at, type JsonObject, listIn, numberIn, textIn } from "../json.js";
@@ -11,6 +12,23 @@ import { timedRequest, timingsOf } from "./distribution.js";
 /** About the client, or measured though named like a setting: SGLang's `concurrency` is a mean. */
 const NO_SETTINGS =
   /^(?:backend|endpoint_type|tokenizer_id|concurrency|server_info|best_of|use_beam_search|rtfx|run_number|accept_length|random_range_ratio|request_goodput:?|max_output_tokens_per_s|max_concurrent_requests|spec_decode_.*|total_input_(?:text|vision)_tokens|.*_retokenized)$/;
+
+/** Of the hundreds of arguments that SGLang reports, these have no point key and are tuned for speed. */
+const SGLANG_FLAGS = [
+  "speculative_algorithm",
+  "speculative_num_steps",
+  "attention_backend",
+  "schedule_policy",
+  "ep_size",
+  "page_size",
+  "dtype",
+  "enable_dp_attention",
+  "enable_torch_compile",
+];
+
+function serverInfo(record: JsonObject): unknown {
+  return at(record, "server_info", "server_args") ?? at(record, "server_info");
+}
 
 export function readBenchJson({ record, place }: Entry, reading: Reading): Parsed | undefined {
   const has = (key: string) => Object.hasOwn(record, key);
@@ -24,11 +42,16 @@ export function readBenchJson({ record, place }: Entry, reading: Reading): Parse
   }
   const [draft] = draftsOf(tableOfEntries([{ record: flat, place }]), reading);
   if (draft === undefined) return undefined;
+  const flags = SGLANG_FLAGS.map((key) => [key, at(serverInfo(record), key)]);
+  const extras = {
+    ...Object.fromEntries(flags.filter(([, value]) => valueSchema.safeParse(value).success)),
+    ...draft.extras,
+  };
   const timings = timingsIn(record, place, reading);
   const values = { ...serverOf(record, isSglang), ...(timings && summarise(timings)), ...draft.values };
   return {
     format: isSglang ? "SGLang bench_serving" : "vllm bench serve",
-    drafts: [{ ...draft, values: withoutAbsent(values), timings }],
+    drafts: [{ ...draft, values: withoutAbsent(values), extras, timings }],
   };
 }
 
@@ -42,7 +65,7 @@ export function engineOfBackend(backend: string | undefined, isSglang: boolean):
 }
 
 function serverOf(record: JsonObject, isSglang: boolean): Values {
-  const info = at(record, "server_info", "server_args") ?? at(record, "server_info");
+  const info = serverInfo(record);
   const positive = (key: string) => ((numberIn(info, key) ?? 0) > 0 ? numberIn(info, key) : undefined);
   const flag = (key: string) => (typeof at(info, key) === "boolean" ? at(info, key) === true : undefined);
   const noRadixCache = flag("disable_radix_cache");

@@ -6,12 +6,12 @@ import { numberAt, type Point, partOf } from "../../core/point.js";
 import { mean } from "../../core/stats.js";
 import { understanding } from "../columns.js";
 import { type Draft, type Parsed, type Reading, withoutAbsent } from "../draft.js";
-import { isResult } from "../headers.js";
+import { keyOf } from "../headers.js";
 import { draftsOf } from "../rows.js";
 import type { Table } from "../table.js";
 import { type Request, timedRequest, timingsOf } from "./distribution.js";
 
-/** Nobody repeats one run this often, so so many rows of one setup are requests. */
+/** Nobody repeats one run this often, so this many rows of one setup are requests. */
 const MANY_ROWS = 20;
 const REQUEST_ID = /^(?:metadata\.)?(?:x_)?req(?:uest)?[ _-]?(?:id|idx|index|no|number)$|^error_code$/i;
 /** Columns of llmperf and AIPerf that would otherwise be misread. */
@@ -25,40 +25,36 @@ const COLUMNS = {
 };
 
 export function readRequests(table: Table, reading: Reading): Parsed | undefined {
-  const understand = understanding(reading.columns);
-  const meanings = table.headers.map(understand);
-  const latencies = meanings.flatMap((meaning) =>
-    meaning.kind === "key" && meaning.key.endsWith("_ms") ? [meaning] : [],
+  const meanings = table.headers.map(understanding(reading.columns));
+  const keys = meanings.map(keyOf);
+  const hasStatistics = meanings.some(
+    (meaning) => meaning.kind === "key" && meaning.key.endsWith("_ms") && !meaning.lacksStatistic,
   );
-  if (
-    !latencies.some(({ key }) => key.startsWith("ttft")) ||
-    !latencies.every(({ lacksStatistic }) => lacksStatistic)
-  )
-    return undefined;
   const hasIds = table.headers.some((header) => REQUEST_ID.test(header));
-  const hasCounts = meanings.some(
-    (meaning) => isResult(meaning) && meaning.kind === "key" && /requests$|throughput$/.test(meaning.key),
-  );
-  if (table.rows.length === 0 || (!hasIds && hasCounts)) return undefined;
+  const hasTotals = keys.some((key) => /requests$|throughput$/.test(key));
+  if (!keys.includes("ttft_mean_ms") || hasStatistics || (hasTotals && !hasIds)) return undefined;
 
   const phase = table.headers.indexOf("benchmark_phase");
   const measured = { ...table, rows: table.rows.filter(({ cells }) => cells[phase] !== "warmup") };
-  // What is worth saying about a run's row is not worth saying about each request.
-  const quiet: Reading = {
-    ...reading,
-    columns: { ...COLUMNS, ...reading.columns },
-    note() {},
-    warn: (text) => /counts as failed|which tokens/.test(text) || reading.warn(text),
-  };
-  const rows = draftsOf(measured, quiet);
-  const runs = [
-    ...groupBy(rows, ({ values, label }) =>
-      JSON.stringify([label, values.model, values.scenario, values.workload, setupKey(values)]),
-    ).values(),
-  ];
-  if (!hasIds && rows.length < MANY_ROWS * runs.length) return undefined;
+  const warnings: string[] = [];
+  const columns = { ...COLUMNS, ...reading.columns };
+  const rows = draftsOf(measured, { ...reading, columns, note() {}, warn: (text) => warnings.push(text) });
+  const runs = groupBy(rows, ({ values, label }) =>
+    JSON.stringify([label, values.model, values.scenario, values.workload, setupKey(values)]),
+  );
+  // A request's own token rate comes with its own token count; a run's throughput does not.
+  const areRuns =
+    rows.some(({ values }) => values.output_tok_s) &&
+    new Set(rows.map(({ values }) => values.output_len)).size < MANY_ROWS / 2;
+  if (rows.length === 0 || (!hasIds && (areRuns || rows.length < MANY_ROWS * runs.size))) return undefined;
+
+  // Among requests, a failure is no news, and the token rate is not used.
+  for (const text of warnings) if (!/counts as failed|which tokens/.test(text)) reading.warn(text);
   reading.note("each row is one request, so percentiles and pass rates are exact");
-  return { format: "per-request table", drafts: runs.flatMap((requests) => runOf(requests, reading) ?? []) };
+  return {
+    format: "per-request table",
+    drafts: [...runs.values()].flatMap((requests) => runOf(requests, reading) ?? []),
+  };
 }
 
 function requestOf({ values, place }: Draft, reading: Reading): Request {

@@ -1,0 +1,82 @@
+/** A run that several files hold counts once. */
+import { dirname } from "node:path";
+import { setupKey } from "../core/cell.js";
+import { groupBy } from "../core/collections.js";
+import { numberAt, type Point } from "../core/point.js";
+import type { Run } from "./runs.js";
+
+/** Console text has two decimals, so copies of a run agree only that far. */
+const PRINTED_DECIMALS = 2;
+const FINGERPRINT_KEYS = ["output_tok_s", "ttft_mean_ms", "ttft_p50_ms", "ttft_p99_ms", "tpot_p50_ms"];
+/** Real runs almost never share a fingerprint. This keeps the work linear where they do. */
+const MAX_COMPARED = 50;
+
+function printed(point: Point, key: string): string | undefined {
+  return numberAt(point, key)?.toFixed(PRINTED_DECIMALS);
+}
+
+/** Of two copies, the one with timings is kept, then the one that states more, then the one outside a summary. */
+function worth({ timings, point, place }: Run): number {
+  return (timings ? 1000 : 0) + Object.keys(point).length - (/summary\.\w+/.test(place) ? 0.5 : 0);
+}
+
+export function withoutCopies(runs: readonly Run[]): Run[] {
+  const copies = new Set<Run>();
+  const fingerprint = ({ point }: Run) =>
+    `${setupKey(point)} ${FINGERPRINT_KEYS.map((key) => printed(point, key))}`;
+  for (const group of groupBy(runs, fingerprint).values()) {
+    if (group.every(({ reading }) => reading === group[0]?.reading)) continue;
+    const kept: Run[] = [];
+    const keptByDate = new Map<unknown, Run>();
+    for (const run of group.toSorted((a, b) => worth(b) - worth(a))) {
+      const others = [keptByDate.get(run.point.date), ...kept.slice(0, MAX_COMPARED)];
+      if (others.some((other) => other && other.reading !== run.reading && isSameRun(other, run)))
+        copies.add(run);
+      else {
+        kept.push(run);
+        keptByDate.set(run.point.date, run);
+      }
+    }
+  }
+  for (const { reading } of copies) reading.note("runs that another file holds too were counted once");
+  return runs.filter((run) => !copies.has(run));
+}
+
+/** Whether they agree in all that both state, and that includes a result or a date. */
+function isSameRun(one: Run, other: Run): boolean {
+  const agree = (a: Point, b: Point) =>
+    Object.keys(a).every(
+      (key) =>
+        key === "source" ||
+        key === "label" ||
+        b[key] === undefined ||
+        a[key] === b[key] ||
+        Math.abs(Number(a[key]) - Number(b[key])) < 10 ** -PRINTED_DECIMALS,
+    );
+  return (
+    (one.labelRest ?? other.labelRest) === (other.labelRest ?? one.labelRest) &&
+    agree(one.point, other.point) &&
+    agree(one.extras, other.extras) &&
+    Object.keys(one.point).some(
+      (key) => /_ms$|^output_tok_s$|^date$/.test(key) && other.point[key] !== undefined,
+    )
+  );
+}
+
+/** llmperf and AIPerf save a run's requests beside its summary. The summary knows the load, and gets the timings. */
+export function withRequestsAttached(runs: readonly Run[]): Run[] {
+  const identity = ({ point, reading }: Run) =>
+    `${dirname(reading.path)} ${point.num_requests} ${printed(point, "ttft_mean_ms")}`;
+  const loose = new Map(
+    runs
+      .filter(({ timings, point }) => timings && point.output_tok_s === undefined)
+      .map((run) => [identity(run), run]),
+  );
+  const attached = new Set<Run>();
+  const merged = runs.map((run) => {
+    const requests = run.timings || loose.size === 0 ? undefined : loose.get(identity(run));
+    if (requests) attached.add(requests);
+    return requests ? { ...run, timings: requests.timings } : run;
+  });
+  return merged.filter((run) => !attached.has(run));
+}
