@@ -121,7 +121,7 @@ export function buildProgram(): Command {
   add(
     "export <run>",
     "write the recommended configuration for deployment",
-    ["slo", "objective", "gpuPrice", "json"],
+    ["slo", "objective", "demand", "gpuPrice", "json"],
     ["tune export runs/qwen-1 --format kubernetes --out deploy.yaml"],
   )
     .addOption(

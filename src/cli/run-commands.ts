@@ -4,7 +4,7 @@ import { renderMarkdown } from "../report/markdown.js";
 import { renderTerminal } from "../report/terminal.js";
 import type { Run } from "../run/directory.js";
 import { replaceFile } from "../run/files.js";
-import { type Conclusion, ownReport, type RunOptions, reportOn, resumeRun, startRun } from "../run/tune.js";
+import { type Conclusion, findingsIn, type RunOptions, reportOn, resumeRun, startRun } from "../run/tune.js";
 import { EXIT, interruptible } from "./exit.js";
 import type { Flags } from "./options.js";
 import { harmless, print, printAside, printError, printJson, printWarnings } from "./output.js";
@@ -36,10 +36,7 @@ export async function resumeCommand(directory: string, flags: Flags): Promise<vo
 }
 
 export async function reportCommand(directory: string, flags: Flags): Promise<void> {
-  const changes = studyFromFlags(flags);
-  const conclusion = await (Object.keys(changes).length > 0
-    ? reportOn(directory, changes)
-    : ownReport(directory));
+  const conclusion = await reportOn(directory, studyFromFlags(flags));
   const { report, result } = conclusion;
   const { out } = flags;
   const format =
@@ -55,7 +52,7 @@ export async function reportCommand(directory: string, flags: Flags): Promise<vo
 
 export async function exportCommand(directory: string, flags: Flags): Promise<void> {
   const { EXPORT_FORMATS, exportDeployment } = await import("../report/export.js");
-  const { findings } = await reportOn(directory, studyFromFlags(flags));
+  const findings = await findingsIn(directory, studyFromFlags(flags));
   const format = EXPORT_FORMATS.find((name) => name === flags.format) ?? "command";
   const text = exportDeployment(findings, format, { force: flags.force ?? false });
   deliver(text, flags, { status: findings.answer.status, format, text });

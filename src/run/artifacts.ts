@@ -4,21 +4,15 @@ import { join } from "node:path";
 import { ABLATION_COLUMNS } from "../core/analyses.js";
 import type { Value } from "../core/point.js";
 import { formatCsv, formatPointsCsv } from "../import/csv-out.js";
-import type { Findings } from "../report/findings.js";
+import { type Findings, trustOf } from "../report/findings.js";
 import { renderMarkdown } from "../report/markdown.js";
 import type { Report } from "../report/model.js";
 import { deriveInterference } from "../sim/interference.js";
 import type { Trust } from "../trust/types.js";
-import { trustFromTable } from "../trust/verdicts.js";
 import { JOURNAL } from "./directory.js";
 import { replaceFile } from "./files.js";
 import { toJson } from "./format.js";
 import type { TuneResult } from "./result.js";
-
-/** The run's own ablation where it has measurements, else the table that it was given. */
-export function trustOf({ ablation, measurements, models, study }: Findings): Trust {
-  return ablation && measurements.length === 0 ? trustFromTable(ablation, study.trust ?? {}) : models.trust();
-}
 
 export function artifactsAreStale(directory: string): boolean {
   const changed = (name: string) => statSync(join(directory, name), { throwIfNoEntry: false })?.mtimeMs;

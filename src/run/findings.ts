@@ -1,10 +1,9 @@
 /** Works out everything that a run's journal supports. Nothing is written. */
-import { join } from "node:path";
 import { cellNamer } from "../core/cell.js";
 import { formatLoad } from "../core/format.js";
 import { judgeAll } from "../core/judge.js";
 import type { Measurement } from "../core/measurement.js";
-import type { Point } from "../core/point.js";
+import type { Point, Setup } from "../core/point.js";
 import type { Study } from "../core/study.js";
 import type { Findings } from "../report/findings.js";
 import { rankJudgements } from "../search/answer.js";
@@ -59,11 +58,9 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   // Simulation alone cannot show that nothing meets the SLO, any more than that something does.
   const answer: Answer = mode === "plan" ? { ...ranked, status: "unproven" } : ranked;
 
+  const commandFor = (setup: Setup) => nextCommand(setup, study, slo, directory);
   const suggests = (mode === "results" || mode === "plan") && setups.length > 0;
-  const next = (suggests ? suggest(problem, history, NEXT_TRIALS) : []).map((prediction, index) => {
-    const resultPath = join(directory, `next-${state.imports.length}-${index + 1}.csv`);
-    return { prediction, command: nextCommand(prediction.setup, study, slo, resultPath) };
-  });
+  let next: Findings["next"] | undefined;
   const stopped = question.study?.slo || question.study?.objective ? undefined : state.stopped;
   return {
     mode,
@@ -87,7 +84,15 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
     }),
     answer,
     models: fitModels(problem, measurements),
-    next,
+    // Suggesting fits the models, which an export or a verification has no use for.
+    get next() {
+      next ??= (suggests ? suggest(problem, history, NEXT_TRIALS) : []).map((prediction) => ({
+        prediction,
+        command: commandFor(prediction.setup),
+      }));
+      return next;
+    },
+    commandFor,
     skipped: stopped?.skipped ?? (mode === "plan" ? skippedCells(problem, history) : []),
     candidates: setups.length,
     stopReason: stopped?.reason,

@@ -1,4 +1,7 @@
 /** The command that runs a suggested trial, and saves its result for `tune resume --add`. */
+import { createHash } from "node:crypto";
+import { join } from "node:path";
+import { setupKey } from "../core/cell.js";
 import { requestsNeeded } from "../core/confidence.js";
 import { shellLine } from "../core/format.js";
 import { loadOf, partOf, type Setup } from "../core/point.js";
@@ -10,7 +13,7 @@ import { engineKindOf, launchOf } from "../measure/engines/launch.js";
 const REQUESTS_PER_NEEDED = 5;
 const REQUESTS_PER_CLIENT = 5;
 
-export function nextCommand(setup: Setup, study: Study, slo: Slo, resultPath: string): string {
+export function nextCommand(setup: Setup, study: Study, slo: Slo, directory: string): string {
   const load = loadOf(setup);
   const flag = (name: string, value: unknown) => (value === undefined ? [] : [name, String(value)]);
   const trace = study.workload?.trace;
@@ -39,7 +42,7 @@ export function nextCommand(setup: Setup, study: Study, slo: Slo, resultPath: st
       Math.max(100, REQUESTS_PER_NEEDED * requestsNeeded(slo), REQUESTS_PER_CLIENT * clients),
     ),
     "--out",
-    resultPath,
+    join(directory, `result-${createHash("sha256").update(setupKey(setup)).digest("hex").slice(0, 6)}.csv`),
   ]);
 }
 

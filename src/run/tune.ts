@@ -92,7 +92,7 @@ function mendedLaunch({ study, trials }: State, changes: Study): Pick<Study, "en
 }
 
 /** Answers from the run's points, for its own study or with `changes` to it. The directory is not touched. */
-export async function reportOn(directory: string, changes: Study = {}): Promise<Conclusion> {
+export async function findingsIn(directory: string, changes: Study = {}): Promise<Findings> {
   const findings = await findingsOf(readRun(directory), {
     study: changes,
     baseline: await baselineOf(changes),
@@ -103,13 +103,13 @@ export async function reportOn(directory: string, changes: Study = {}): Promise<
   ) {
     throw new InputError("the cost objective needs a price for every cell; give --gpu-price");
   }
-  return conclude(findings);
+  return findings;
 }
 
-/** The run's own report. Where its files are missing or behind the journal, they are rebuilt if that is possible. */
-export async function ownReport(directory: string): Promise<Conclusion> {
-  const conclusion = await reportOn(directory);
-  if (artifactsAreStale(directory)) {
+/** With no `changes`, it also rebuilds the run's own report files where they are missing or behind the journal. */
+export async function reportOn(directory: string, changes: Study): Promise<Conclusion> {
+  const conclusion = conclude(await findingsIn(directory, changes));
+  if (Object.keys(changes).length === 0 && artifactsAreStale(directory)) {
     // The answer does not depend on them, and the folder may well be read-only.
     await writeArtifacts(conclusion.findings, conclusion.report, conclusion.result).catch(() => {});
   }
