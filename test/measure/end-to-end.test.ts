@@ -186,7 +186,7 @@ describe("a fake vLLM", () => {
     expect(await survivors()).toEqual([]);
   });
 
-  it("that fails alike in every cell stops the run early, with the log's line and no secret", async () => {
+  it("that fails alike in every cell stops the run early, with the log's line and no secret, until it is mended", async () => {
     vi.stubEnv("TEAM_SECRET", SECRET);
     const site = fakeStudy(["--fail-start", `error: unrecognized arguments: \${TEAM_SECRET}`]);
     const result = await site.run();
@@ -196,6 +196,16 @@ describe("a fake vLLM", () => {
     });
     expect(site.launches()).toHaveLength(3);
     expect(JSON.stringify(result) + everythingIn(join(site.cwd, "run"))).not.toContain(SECRET);
+
+    const resumeWith = (engine: object) => {
+      writeFileSync(join(site.cwd, "new.yaml"), stringify({ engine: { ...site.options.engine, ...engine } }));
+      return tuneJson(site.cwd, "resume", "run", "--config", "new.yaml");
+    };
+    expect(await resumeWith({ args: ["--mended"] })).toMatchObject({ status: "met" });
+    // Once there are measurements, the flags that they were made with stay.
+    await resumeWith({ args: ["--other"], startup_timeout: "1h" });
+    const { stdout: command } = await tune(site.cwd, "export", "run", "--format", "command");
+    expect(command).toMatch(/--mended(?!.*--other)/);
   });
 
   it("with a key written in its study is refused before anything is stored", async () => {

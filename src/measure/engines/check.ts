@@ -11,7 +11,7 @@ import { dialectOf, launchOf, wordsOf } from "./launch.js";
 import { refuseLiteralSecrets } from "./secrets.js";
 import { type Environment, placeholdersIn } from "./template.js";
 
-export interface CheckOptions {
+interface CheckOptions {
   /** The study's folder, for a program given by a relative path. */
   readonly cwd?: string;
   readonly launcher?: LauncherConfig;

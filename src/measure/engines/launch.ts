@@ -32,7 +32,7 @@ export interface Placement extends Address {
   readonly environment?: Environment;
 }
 
-export interface KnobFlag extends Flag {
+interface KnobFlag extends Flag {
   readonly knob: string;
 }
 

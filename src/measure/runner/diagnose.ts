@@ -110,15 +110,9 @@ const KILLED_IN_A_SHELL = 137;
 const TAIL_LINES = 20;
 const LONGEST_QUOTE = 500;
 
-export function tailOf(lines: readonly string[]): string {
-  return lines
-    .slice(-TAIL_LINES)
-    .map((line) => line.slice(0, LONGEST_QUOTE))
-    .join("\n");
-}
-
 export function failure(cause: FailureCause, message: string, lines: readonly string[] = []): Failure {
-  return { kind: "failed", cause, message, logTail: tailOf(lines) };
+  const tail = lines.slice(-TAIL_LINES).map((line) => line.slice(0, LONGEST_QUOTE));
+  return { kind: "failed", cause, message, logTail: tail.join("\n") };
 }
 
 /** `what` happened, as a sentence without its full stop. `otherwise` holds when the log names no cause. */

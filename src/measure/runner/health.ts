@@ -1,6 +1,6 @@
 import { get } from "node:http";
 
-export type Health = "up" | "down" | "silent";
+type Health = "up" | "down" | "silent";
 
 /** The status of a GET on a connection of its own, or how it failed. */
 function statusOf(url: string, timeoutMs: number, signal: AbortSignal): Promise<number | "down" | "silent"> {

@@ -4,6 +4,7 @@
  *
  *   job.json                          the tuner: what to launch
  *   request-N.json, result-N.json     the Nth trial on this server, and the runner's answer
+ *   claimed/                          the runner: no other may serve this mailbox
  *   progress.json                     the runner: how far it is, and which processes are the server's
  */
 import { randomBytes } from "node:crypto";
@@ -159,8 +160,7 @@ export class Mailbox {
   }
 
   private write(stem: string, value: unknown): void {
-    const plain = (_key: string, part: unknown) => (part instanceof Float64Array ? Array.from(part) : part);
-    writeFileAtomic.sync(join(this.path, `${stem}.json`), JSON.stringify(value, plain));
+    writeFileAtomic.sync(join(this.path, `${stem}.json`), JSON.stringify(value, flattenTimings));
   }
 
   /** A damaged file counts as missing. */
@@ -173,6 +173,11 @@ export class Mailbox {
       return undefined;
     }
   }
+}
+
+/** JSON would write a typed array as an object. */
+function flattenTimings(key: string, value: unknown): unknown {
+  return key.endsWith("Ms") && ArrayBuffer.isView(value) ? Array.from(value as Float64Array) : value;
 }
 
 /** JSON writes the NaN of a failed request as null. */

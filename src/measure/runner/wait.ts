@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-export interface Patience {
+interface Patience {
   readonly everyMs?: number;
   readonly timeoutMs?: number;
   readonly signal?: AbortSignal;

@@ -3,7 +3,8 @@ import { isDeepStrictEqual } from "node:util";
 import { setupKey } from "../../core/cell.js";
 import { codeOf, messageOf } from "../../core/errors.js";
 import { gpusOf, type Setup } from "../../core/point.js";
-import type { LauncherConfig } from "../../core/study.js";
+import type { EngineConfig, LauncherConfig } from "../../core/study.js";
+import { launchOf } from "../engines/launch.js";
 import { secretsOf } from "../engines/secrets.js";
 import type { Measurer, Outcome, Server, Trial } from "../measurer.js";
 import { failure } from "../runner/diagnose.js";
@@ -45,7 +46,7 @@ export function slurmMeasurer(options: LiveOptions & { readonly launcher: Launch
   }
 
   function adopt(trial: Trial): SlurmJob | undefined {
-    const holders = [...unadopted()].filter(({ mailbox }) => isSameTrial(mailbox.request(), trial));
+    const holders = [...unadopted()].filter(({ mailbox }) => isAskedFor(mailbox, trial, engine));
     const job = holders.find(({ mailbox }) => mailbox.result()?.kind === "measured") ?? holders[0];
     if (job) unadopted().delete(job);
     return job;
@@ -128,7 +129,10 @@ export function slurmMeasurer(options: LiveOptions & { readonly launcher: Launch
   };
 }
 
-function isSameTrial(asked: Trial | undefined, trial: Trial): boolean {
+/** The engine's flags count too, as they may have been mended since the job was submitted. */
+function isAskedFor(mailbox: Mailbox, trial: Trial, engine: EngineConfig): boolean {
+  const [asked, job] = [mailbox.request(), mailbox.job()];
   const essence = ({ id, seed, slo, setup }: Trial) => [id, seed, slo.text, setupKey(setup)];
-  return asked !== undefined && isDeepStrictEqual(essence(asked), essence(trial));
+  if (!asked || !job || !isDeepStrictEqual(essence(asked), essence(trial))) return false;
+  return isDeepStrictEqual(launchOf(job.engine, trial.setup), launchOf(engine, trial.setup));
 }

@@ -17,7 +17,7 @@ export interface QueuedJob {
 /** `gone`: the controller does not know the job. `silent`: it did not answer, which says nothing about the job. */
 export type Sighting = QueuedJob | "gone" | "silent";
 
-export type Submission =
+type Submission =
   { readonly kind: "accepted" } | { readonly kind: "too-large" | "unreachable"; readonly message: string };
 
 const ENDED =

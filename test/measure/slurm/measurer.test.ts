@@ -229,6 +229,14 @@ describe.skipIf(!hasSlurm)("on a real Slurm", () => {
       expect(site.launches()).toHaveLength(2);
     });
 
+    it("a result from flags that have since been mended is not picked up", async () => {
+      const site = await interrupted();
+      await site.finish();
+      const engine = { ...site.options.engine, args: ["--mended"] };
+      expect(await measureOnce(measurerOf({ ...site.options, engine }))).toMatchObject({ kind: "measured" });
+      expect(site.launches()[1].argv).toContain("--mended");
+    });
+
     it("a copy of the run directory neither adopts nor cancels the original's job", async () => {
       const site = await interrupted();
       const directory = join(site.cwd, "copy");
