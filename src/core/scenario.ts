@@ -1,27 +1,30 @@
 /** A scenario is what an answer is for: a model and a workload. Scenarios are never pooled silently. */
 import { groupBy, isDefined, minBy } from "./collections.js";
 import { type Point, SCENARIO_KEYS, type Value } from "./point.js";
-import { median } from "./stats.js";
+import { clamp, median } from "./stats.js";
 
 const LENGTH_KEYS: readonly string[] = ["input_len", "output_len"];
 const NEUTRAL: Readonly<Record<string, Value>> = { prefix_len: 0, burstiness: 1 };
 
-/** Mean lengths of one data set wander by this share from run to run. */
+/** Mean lengths of one data set wander by this share from run to run; over n requests, by 1 / √n if that is more. */
 const WANDER = 0.15;
+const WIDEST_WANDER = 0.5;
 /** Round lengths were chosen, not measured, so they must be this close: 1,000 and 1,024 are one workload. */
 const ROUNDING = 0.03;
 
-export function sameLength(a: number, b: number): boolean {
+export function sameLength(a: number, b: number, requests = Number.POSITIVE_INFINITY): boolean {
   const isRound = (length: number) => length % 50 === 0 || length % 32 === 0;
-  return Math.max(a, b) <= Math.min(a, b) * (1 + (isRound(a) && isRound(b) ? ROUNDING : WANDER));
+  const wander = clamp(1 / Math.sqrt(requests), WANDER, WIDEST_WANDER);
+  return Math.max(a, b) <= Math.min(a, b) * (1 + (isRound(a) && isRound(b) ? ROUNDING : wander));
 }
 
 /** The scenario keys on which two points contradict each other. An unstated key contradicts nothing. */
 export function scenarioConflicts(a: Point, b: Point): string[] {
+  const requests = Math.min(...[a, b].map((point) => point.num_requests || Number.POSITIVE_INFINITY));
   return SCENARIO_KEYS.filter((key) => {
     const [left, right] = [a[key] ?? NEUTRAL[key], b[key] ?? NEUTRAL[key]];
     if (left === undefined || right === undefined) return false;
-    return LENGTH_KEYS.includes(key) ? !sameLength(Number(left), Number(right)) : left !== right;
+    return LENGTH_KEYS.includes(key) ? !sameLength(Number(left), Number(right), requests) : left !== right;
   });
 }
 
@@ -41,7 +44,10 @@ export function splitScenarios(points: readonly Point[]): Point[][] {
   const alike = [
     ...groupBy(points, (point) => JSON.stringify(SCENARIO_KEYS.map((key) => point[key]))).values(),
   ]
-    .map((members) => ({ scenario: scenarioOf(members), members }))
+    .map((members) => ({
+      scenario: { ...scenarioOf(members), num_requests: members[0]?.num_requests },
+      members,
+    }))
     .sort((a, b) => stated(b.scenario) - stated(a.scenario));
   const groups: { seen: Point[]; members: Point[] }[] = [];
   for (const { scenario, members } of alike) {

@@ -2,7 +2,7 @@
 import { groupBy, isDefined, minBy } from "../core/collections.js";
 import { requestsNeeded } from "../core/confidence.js";
 import { counted, formatLoad, formatNumber, formatPercent } from "../core/format.js";
-import { outputTokSOf } from "../core/objective.js";
+import { outputTokSOf, TIE_SHARE } from "../core/objective.js";
 import { errorRateOf, loadOf, numberAt } from "../core/point.js";
 import { readTerm } from "../core/reading.js";
 import { formatMetric, type Slo } from "../core/slo.js";
@@ -68,7 +68,7 @@ function aboutTheBest({ best, ranking }: Answer, slo: Slo): string[] {
       "The stated pass_rate is taken to be for this SLO's limits; the data does not say which it used.",
     );
   }
-  const higher = ranking.slice(0, ranking.indexOf(best));
+  const higher = ranking.filter(({ objective = 0 }) => objective * (1 - TIE_SHARE) > (best.objective ?? 0));
   const unsettled = higher.find(({ result }) => result === "unknown" || result === "likely");
   if (unsettled && best.result === "pass") {
     warnings.push(`${placeOf(unsettled)} would serve more, but ${unsettled.reasons[0]}.`);

@@ -36,6 +36,13 @@ test("a space too large to search is refused at once", () => {
 test("wandering lengths are one scenario, and chosen ones are not", () => {
   const count = (...lengths) => splitScenarios(lengths.map((output_len) => ({ output_len }))).length;
   expect(count(3622.5, 3774.8, 3751.7)).toBe(1);
+  expect(
+    splitScenarios([
+      { output_len: 85, num_requests: 1 },
+      { output_len: 59, num_requests: 500 },
+    ]),
+  ).toHaveLength(1);
+  expect(count(85, 59)).toBe(2);
   expect(count(1000, 1024)).toBe(1);
   expect(count(1000, 1100)).toBe(2);
   expect(count(101, 111, 122, 134, 147)).toBeGreaterThan(1);
