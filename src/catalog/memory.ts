@@ -21,6 +21,9 @@ const DEFAULT_UTILISATION = 0.9;
 /** The CUDA context, communication buffers and graphs: 1 to 2 GiB in vLLM's start-up logs. */
 const RUNTIME_BYTES = 1.5 * 2 ** 30;
 
+/** A cell that runs though its weights seem larger than the GPU has smaller weights. Its cache is a guess. */
+const SHARE_IF_MISJUDGED = 0.25;
+
 /** A cell that states its GPU count and no parallelism is taken to shard one model over all of them. */
 export function layoutOf(setup: Setup): Layout {
   const atLeastOne = (value: unknown) => Math.max(1, Math.floor(Number(value) || 1));
@@ -78,6 +81,10 @@ export function kvCapacityTokens(
     4 * 4 * maxSeqs * vocab,
   );
   const allowed = gpu.memoryBytes * (numberAt(setup, "gpu_memory_utilization") ?? DEFAULT_UTILISATION);
-  const left = allowed - weightBytesPerGpu(setup, model) - activationBytes - RUNTIME_BYTES;
+  const weights = weightBytesPerGpu(setup, model);
+  const left =
+    weights > gpu.memoryBytes
+      ? allowed * SHARE_IF_MISJUDGED
+      : allowed - weights - activationBytes - RUNTIME_BYTES;
   return (numberAt(setup, "kv_cache_memory_bytes") ?? left) / kvBytesPerToken(setup, model, length);
 }

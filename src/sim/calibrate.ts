@@ -27,8 +27,10 @@ export function calibrate(measurements: readonly Measurement[], context: Context
   if (ran.length === 0) return undefined;
   const points = spreadSubset(ran, MOST_POINTS, labelsOf);
   const warmedUp = measurements.filter(({ basis }) => basis === "live").length * 2 > measurements.length;
-  const nothingIsKnown = points.some((point) => hardwareOf(point, context).modelIs === "unknown");
-  const architectures: Architecture[] = nothingIsKnown ? ["dense", "experts"] : ["dense"];
+  // The two architectures differ in how they slow with load, which one point cannot show.
+  const mayBeEither =
+    points.length > 1 && points.some((point) => hardwareOf(point, context).modelIs === "unknown");
+  const architectures: Architecture[] = mayBeEither ? ["dense", "experts"] : ["dense"];
   const fits = architectures.map((architecture) => fitWith(points, { context, architecture, warmedUp }));
   const { factors, logs, observations, subjectOf } = minBy(fits, ({ loss }) => loss) as (typeof fits)[number];
 

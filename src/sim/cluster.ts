@@ -2,10 +2,12 @@
  * The event loop: clients, an API server that takes requests one at a time, and the engines behind it.
  * A request goes to the engine that has the fewest. With prefill workers, its KV then travels to a decode worker.
  */
-import type { Schedule } from "../core/workload.js";
+
+import type { Schedule, Trace } from "../core/workload.js";
 import { Engine, type Limits, type Role } from "./engine.js";
 import { Ledger } from "./ledger.js";
 import { MinHeap } from "./min-heap.js";
+import { sharedPrefixesOf } from "./prefixes.js";
 import type { StepCost } from "./step-cost.js";
 
 export interface Cluster {
@@ -26,14 +28,26 @@ export interface Served {
   readonly durationMs: number;
 }
 
-/** Serves the whole schedule. At most `clients` requests are out at once; a request's clock starts when it is sent. */
-export function serve(cluster: Cluster, schedule: Schedule, clients: number, keepGaps: boolean): Served {
+interface Traffic {
+  /** The most requests that are out at once. A request's clock starts when it is sent. */
+  readonly clients: number;
+  readonly keepGaps?: boolean;
+  /** What the schedule was built from, if anything. */
+  readonly trace?: Trace;
+}
+
+export function serve(
+  cluster: Cluster,
+  schedule: Schedule,
+  { clients, keepGaps = false, trace }: Traffic,
+): Served {
   const { limits, cost, frontEndMs } = cluster;
   const { count, arrivalMs, inputLen, outputLen } = schedule;
+  const shared = sharedPrefixesOf(schedule, trace);
   const ledger = new Ledger(schedule, keepGaps);
   const pool = (size: number, role: Role) => {
     const engines: Engine[] = [];
-    while (engines.length < size) engines.push(new Engine(limits, cost, role, schedule, ledger));
+    while (engines.length < size) engines.push(new Engine(limits, cost, role, schedule, shared, ledger));
     return engines;
   };
   const prefillers = pool(cluster.prefillEngines, "prefill");

@@ -10,6 +10,7 @@ import type { Schedule } from "../core/workload.js";
 import { Decoders } from "./decoders.js";
 import { KvCache } from "./kv-cache.js";
 import type { Ledger } from "./ledger.js";
+import type { SharedPrefixes } from "./prefixes.js";
 import type { StepCost } from "./step-cost.js";
 
 export interface Limits {
@@ -63,9 +64,10 @@ export class Engine {
     private readonly cost: StepCost,
     private readonly role: Role,
     private readonly schedule: Schedule,
+    shared: SharedPrefixes | undefined,
     private readonly ledger: Ledger,
   ) {
-    this.cache = new KvCache(limits.kvBlocks, limits.blockSize, limits.prefixCaching, schedule);
+    this.cache = new KvCache(limits.kvBlocks, limits.blockSize, limits.prefixCaching, shared);
     this.decoders = new Decoders(limits.blockSize, ledger.offsets, ledger.lastSteps);
   }
 

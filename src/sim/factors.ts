@@ -13,8 +13,8 @@ type Powers = Readonly<Partial<Record<CoefficientName, number>>>;
 
 export interface Factor {
   readonly powers: Powers;
-  /** The coefficient, for the one factor that is its own and applies to every point. */
-  readonly name?: CoefficientName;
+  /** Of a factor that applies to every point: its one coefficient, or `overall` for all times together. */
+  readonly name?: CoefficientName | "overall";
   /** Absent when it applies to every point. */
   readonly label?: string;
   /** The prior standard deviation of its logarithm. */
@@ -85,7 +85,7 @@ export function factorsFor(subjects: readonly Subject[]): Factor[] {
     if (uses.includes("connector_step_ms"))
       add(connector, [{ connector_step_ms: 1 }, 1.5], [{ connector_token_ms: 1 }, 1.5]);
   }
-  return [...shared, { powers: EVERYTHING, doubt: 0.2 }, ...[...own.values()].flat()];
+  return [...shared, { name: "overall", powers: EVERYTHING, doubt: 0.2 }, ...[...own.values()].flat()];
 }
 
 export function appliesTo({ label }: Factor, labels: readonly string[]): boolean {

@@ -49,12 +49,13 @@ const WIDE_PROBES: Partial<Record<CoefficientName, number>> = {
 const SLOPES_HOLD_FOR = 2.5;
 /** The share of its time that the API server must be busy to delay anything. */
 const NOTICEABLE_USE = 0.05;
-const STUDENT_DEGREES = 4;
+const STUDENT_DEGREES = 2;
 const LONGEST_STEP = 1.2;
 /** A round that gains less than this share of the loss is the last. */
 const WORTHWHILE_GAIN = 0.03;
 const MOST_ROUNDS = 6;
-/** An observation with more loss than this, about one figure four deviations off, calls for another regime. */
+const FAR_OFF = Math.log(3);
+/** An observation with more loss than this, about one figure six deviations off, calls for another regime. */
 const POOR_MISFIT = 6;
 /** The loss that a regime must save for each coefficient that it moves: prior odds of about 1 to 7. */
 const REGIME_PENALTY = 4;
@@ -85,8 +86,10 @@ export class Fitter {
 
   /** The best fit found from the profile on. */
   fit(): Fit {
-    const zeros = this.factors.map(() => 0);
-    let fit = this.improve(this.evaluate(zeros, zeros));
+    let fit = minBy(
+      this.starts().map((start) => this.improve(start)),
+      ({ loss }) => loss,
+    ) as Fit;
     for (
       let changes = 0;
       changes < MOST_REGIME_CHANGES && Math.max(...fit.misfits) > POOR_MISFIT;
@@ -102,6 +105,19 @@ export class Fitter {
       fit = rival;
     }
     return fit;
+  }
+
+  /** The profile; and, where that is far off, the profile sped up or slowed down as a whole. */
+  private starts(): Fit[] {
+    const zeros = this.factors.map(() => 0);
+    const profile = this.evaluate(zeros, zeros);
+    const latencyErrors = this.observations.flatMap(({ targets }, i) =>
+      (profile.errors[i] ?? []).filter((_, t) => targets[t]?.metric !== "throughput"),
+    );
+    const offBy = median(latencyErrors);
+    if (!(Math.abs(offBy) > FAR_OFF)) return [profile];
+    const rescaled = this.factors.map(({ name }) => (name === "overall" ? -offBy : 0));
+    return [profile, this.evaluate(rescaled, rescaled)];
   }
 
   /** Moves some coefficients and their priors, and lets the others adjust along the slopes already known. */

@@ -5,40 +5,35 @@
  * which ages the rest a little faster than vLLM does.
  */
 import { clamp } from "../core/stats.js";
-import type { Schedule } from "../core/workload.js";
+import type { SharedPrefixes } from "./prefixes.js";
 
-/** A stretch of prompt that several requests may share. */
-interface Segment {
-  readonly blocks: number;
-  readonly next: Map<number, Segment>;
-  users: number;
-  /** The place in the free queue of its first block to be reused. */
-  place: number;
-}
-
-/** What a preempted request left behind. */
+/** The blocks of its own that a preempted request left behind. */
 interface Remains {
   readonly blocks: number;
   readonly place: number;
 }
 
 const NEVER_CACHED = Number.NEGATIVE_INFINITY;
-const NO_SEGMENTS: readonly Segment[] = [];
+const NOTHING_SHARED: readonly number[] = [];
 
 export class KvCache {
   held = 0;
   peakHeld = 0;
   private freedEver = 0;
-  private readonly root = new Map<number, Segment>();
-  private readonly paths = new Map<number, readonly Segment[]>();
+  /** For each shared segment, the requests that hold it, and its place in the free queue when none does. */
+  private readonly users: Int32Array;
+  private readonly places: Float64Array;
   private readonly remains = new Map<number, Remains>();
 
   constructor(
     readonly capacity: number,
     private readonly blockSize: number,
     private readonly prefixCaching: boolean,
-    private readonly schedule: Schedule,
-  ) {}
+    private readonly shared: SharedPrefixes | undefined,
+  ) {
+    this.users = new Int32Array(shared?.segments ?? 0);
+    this.places = new Float64Array(shared?.segments ?? 0).fill(NEVER_CACHED);
+  }
 
   get free(): number {
     return this.capacity - this.held;
@@ -54,58 +49,50 @@ export class KvCache {
     const path = this.pathOf(request);
     let needed = Math.ceil(length / this.blockSize);
     let found = 0;
-    let unbroken = true;
-    for (const segment of path) {
-      if (segment.users > 0) needed -= segment.blocks;
-      const kept = segment.users > 0 ? segment.blocks : this.surviving(segment);
-      if (unbroken) found += kept;
-      unbroken &&= kept === segment.blocks;
+    for (let depth = 0; depth < path.length && found === this.blocksBefore(depth); depth++) {
+      const segment = path[depth] as number;
+      const blocks = this.blocksBefore(depth + 1) - found;
+      const inUse = this.users[segment] !== 0;
+      if (inUse) needed -= blocks;
+      found += inUse ? blocks : this.surviving(blocks, this.places[segment] as number);
     }
     if (needed > this.free) return undefined;
     const remains = this.remains.size > 0 ? this.remains.get(request) : undefined;
     if (remains) {
-      if (unbroken) found += this.surviving(remains);
+      if (found === this.blocksBefore(path.length)) found += this.surviving(remains.blocks, remains.place);
       this.remains.delete(request);
     }
-    for (const segment of path) segment.users++;
+    for (const segment of path) (this.users[segment] as number)++;
     this.take(needed);
     // The last token is always computed, as it yields the next one.
     return this.blockSize * Math.min(found, Math.floor((length - 1) / this.blockSize));
   }
 
-  /** Frees the `length` tokens of a finished request. */
-  release(request: number, length: number): void {
-    this.freeTail(request, length, length);
-    if (this.paths.size > 0) this.paths.delete(request);
-  }
-
-  /** Frees the `length` tokens of a request that will return, of which only `computed` hold anything. */
-  preempt(request: number, length: number, computed: number): void {
-    const ownEnd = Math.ceil(length / this.blockSize);
-    const firstPlace = this.freedEver + this.capacity;
-    const shared = this.freeTail(request, length, computed);
-    const blocks = Math.floor(computed / this.blockSize) - shared;
-    if (this.prefixCaching && blocks > 0) {
-      this.remains.set(request, { blocks, place: firstPlace + ownEnd - shared - blocks });
-    }
-  }
-
-  /** Frees from the tail to the head, so that a prefix outlives what follows it. Gives its shared blocks. */
-  private freeTail(request: number, length: number, computed: number): number {
+  /** Frees `length` tokens, of which only `computed` hold anything, from the tail, so that a prefix lasts longest. */
+  release(request: number, length: number, computed = length): void {
     const path = this.pathOf(request);
-    let shared = 0;
-    for (const segment of path) shared += segment.blocks;
-    this.give(Math.ceil(length / this.blockSize) - shared);
-    let end = shared;
-    for (let i = path.length - 1; i >= 0; i--) {
-      const segment = path[i] as Segment;
-      if (--segment.users === 0) {
-        segment.place = end * this.blockSize <= computed ? this.freedEver + this.capacity : NEVER_CACHED;
-        this.give(segment.blocks);
-      }
-      end -= segment.blocks;
+    this.give(Math.ceil(length / this.blockSize) - this.blocksBefore(path.length));
+    for (let depth = path.length - 1; depth >= 0; depth--) {
+      const segment = path[depth] as number;
+      if (--(this.users[segment] as number) > 0) continue;
+      const end = this.blocksBefore(depth + 1);
+      this.places[segment] = end * this.blockSize <= computed ? this.nextPlace : NEVER_CACHED;
+      this.give(end - this.blocksBefore(depth));
     }
-    return shared;
+  }
+
+  /** Releases a request that will return for whatever survives of its full blocks. */
+  preempt(request: number, length: number, computed: number): void {
+    const full = Math.floor(computed / this.blockSize);
+    const blocks = full - this.blocksBefore(this.pathOf(request).length);
+    const place = this.nextPlace + Math.ceil(length / this.blockSize) - full;
+    if (this.prefixCaching && blocks > 0) this.remains.set(request, { blocks, place });
+    this.release(request, length, computed);
+  }
+
+  /** The queue began with every block in it. */
+  private get nextPlace(): number {
+    return this.capacity + this.freedEver;
   }
 
   private give(blocks: number): void {
@@ -113,29 +100,17 @@ export class KvCache {
     this.freedEver += blocks;
   }
 
-  private surviving({ blocks, place }: Remains): number {
+  private surviving(blocks: number, place: number): number {
     const takenEver = this.freedEver + this.held;
     return clamp(place + blocks - takenEver, 0, blocks);
   }
 
-  /** The segments of a request's prompt, from the first. Only full blocks can be shared. */
-  private pathOf(request: number): readonly Segment[] {
-    const { prefixes, inputLen } = this.schedule;
-    if (!this.prefixCaching || !prefixes) return NO_SEGMENTS;
-    const known = this.paths.get(request);
-    if (known) return known;
-    const path: Segment[] = [];
-    const blocksBefore = (index: number) => Math.floor((index * prefixes.blockTokens) / this.blockSize);
-    const whole = Math.floor((inputLen[request] as number) / prefixes.blockTokens);
-    let choices = this.root;
-    for (const id of prefixes.blockIds(request).slice(0, whole)) {
-      const blocks = blocksBefore(path.length + 1) - blocksBefore(path.length);
-      const segment = choices.get(id) ?? { blocks, next: new Map(), users: 0, place: NEVER_CACHED };
-      choices.set(id, segment);
-      path.push(segment);
-      choices = segment.next;
-    }
-    this.paths.set(request, path);
-    return path;
+  private pathOf(request: number): readonly number[] {
+    return (this.prefixCaching && this.shared?.paths[request]) || NOTHING_SHARED;
+  }
+
+  /** The full blocks in the first `depth` segments of a prompt. Only full blocks can be shared. */
+  private blocksBefore(depth: number): number {
+    return depth && Math.floor((depth * (this.shared?.segmentTokens ?? 0)) / this.blockSize);
   }
 }

@@ -30,7 +30,8 @@ export interface Target {
 
 /** Beyond this share of failures, the survivors' latencies describe a lighter load than the one stated. */
 const MOST_FAILURES = 0.05;
-const NOISE = { ttft: 0.12, tpot: 0.04, itl: 0.1, e2e: 0.05, throughput: 0.08 };
+/** Throughput mostly repeats what the latencies say, so it counts for less. */
+const NOISE = { ttft: 0.08, tpot: 0.04, itl: 0.1, e2e: 0.05, throughput: 0.12 };
 /** A tail rests on few requests, and on length distributions that points do not state. */
 const NOISE_FACTORS = [
   ["mean", 1],
@@ -118,6 +119,7 @@ export function prefillPoints(rows: readonly InterferenceRow[], points: readonly
     precision,
     tp,
     variant: "interference",
+    prefix_len: 0,
     output_len: 1,
     concurrency: 1,
     num_requests: 1,

@@ -36,8 +36,8 @@ const SAMPLES = {
 };
 /** The opening burst, a round at full load, and the drain. */
 const FEWEST_ROUNDS = 3;
-/** An open-loop benchmark lasts a minute, and at least this many times one request's life. */
-const OPEN_LOOP = { seconds: 60, lifetimes: 10, fewest: 200 };
+/** An open-loop benchmark lasts a minute, and at least about this many times one request's life. */
+const OPEN_LOOP = { seconds: 60, lifetimes: 10, fewest: 200, mostToSettle: 16_384 };
 /** The default of `vllm bench serve`. */
 const ALL_AT_ONCE_REQUESTS = 1000;
 const WIDEST_SPREAD = 0.95;
@@ -69,7 +69,11 @@ export function run(job: Job, c: Coefficients): Outcome {
   const tally = new Tally(measured * repeats, sampling);
   const serveOnce = (repeat: number) => {
     const schedule = buildSchedule(workload, load, measured + 2 * margin, `${job.seed}${"+".repeat(repeat)}`);
-    const served = serve(cluster, schedule, clients, job.keepGaps && repeat === 0);
+    const served = serve(cluster, schedule, {
+      clients,
+      keepGaps: job.keepGaps && repeat === 0,
+      trace: workload.trace,
+    });
     tally.add(schedule, served, clients);
     return served;
   };
@@ -131,25 +135,30 @@ function clusterOf(job: Job, workload: Workload, c: Coefficients): Cluster {
   };
 }
 
-function usualRequests({ workload, load, deployment }: Job, { cost }: Cluster, c: Coefficients): number {
+function usualRequests(job: Job, cluster: Cluster, c: Coefficients): number {
+  const { workload, load } = job;
   const recorded = workload.trace?.requests.length;
   if (load.kind === "all-at-once") return recorded ?? ALL_AT_ONCE_REQUESTS;
   if (load.kind === "concurrency") {
     return Math.max(recorded ?? 0, load.value * Math.max(1, c.requests_per_client));
   }
-  const lifeS = (workload.outputLen * cost.stepMs(1, 1, deployment.length, deployment.length)) / 1000;
-  // Whole minutes keep the count, and so the random arrivals, the same when a coefficient moves a little.
-  const minutes = Math.ceil((OPEN_LOOP.lifetimes * lifeS) / OPEN_LOOP.seconds);
-  return Math.max(
-    recorded ?? 0,
-    clamp(load.value * minutes * OPEN_LOOP.seconds, OPEN_LOOP.fewest, SAMPLES.steady.most),
-  );
+  const byTime = clamp(load.value * OPEN_LOOP.seconds, OPEN_LOOP.fewest, SAMPLES.steady.most);
+  return Math.max(recorded ?? 0, byTime, requestsToSettle(job, load.value, cluster));
 }
 
-function longestRun({ load, workload, deployment, sample }: Job, { limits, engines }: Cluster): number {
-  const { lengths, rounds, most } = SAMPLES[sample];
-  if (load.kind === "rate") return most;
-  const seats = engines * Math.min(limits.maxSeqs, (limits.kvBlocks * limits.blockSize) / deployment.length);
+/** An open loop that ends before its batch has filled would look better than it is. */
+function requestsToSettle({ workload, deployment }: Job, rate: number, { cost }: Cluster): number {
+  const lifeS = (workload.outputLen * cost.stepMs(1, 1, deployment.length, deployment.length)) / 1000;
+  // A power of two keeps the count, and so the arrivals, the same when a coefficient moves a little.
+  return Math.min(2 ** Math.round(Math.log2(rate * lifeS * OPEN_LOOP.lifetimes)), OPEN_LOOP.mostToSettle);
+}
+
+function longestRun(job: Job, cluster: Cluster): number {
+  const { load, workload, deployment } = job;
+  const { lengths, rounds, most } = SAMPLES[job.sample];
+  if (load.kind === "rate") return Math.max(most, requestsToSettle(job, load.value, cluster));
+  const { maxSeqs, kvBlocks, blockSize } = cluster.limits;
+  const seats = cluster.engines * Math.min(maxSeqs, (kvBlocks * blockSize) / deployment.length);
   const round = Math.ceil(load.kind === "concurrency" ? load.value : seats);
   return Math.max(FEWEST_ROUNDS * round, workload.trace ? most : clamp(rounds * round, lengths, most));
 }

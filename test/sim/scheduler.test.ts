@@ -31,7 +31,7 @@ function scheduleOf(rows) {
   };
 }
 
-const ledgerOf = (cluster, schedule, clients = ALL) => serve(cluster, schedule, clients, true).ledger;
+const ledgerOf = (cluster, schedule, clients = ALL) => serve(cluster, schedule, { clients }).ledger;
 const tenMsPlusOnePerToken = (_sequences, tokens) => 10 + tokens;
 
 describe("closed forms", () => {
@@ -74,12 +74,9 @@ describe("closed forms", () => {
   test("a closed loop obeys Little's law", () => {
     const load = { kind: "concurrency", value: 24 };
     const schedule = buildSchedule({ inputLen: 200, outputLen: 50, lengthSpread: 0.5 }, load, 5000, 1);
-    const { ledger, durationMs } = serve(
-      clusterWith({ maxSeqs: 16 }, tenMsPlusOnePerToken),
-      schedule,
-      24,
-      false,
-    );
+    const { ledger, durationMs } = serve(clusterWith({ maxSeqs: 16 }, tenMsPlusOnePerToken), schedule, {
+      clients: 24,
+    });
     expect(((5000 / durationMs) * (mean(ledger.doneMs) - mean(ledger.sentMs))) / 24).toBeCloseTo(1, 2);
   });
 });
@@ -281,7 +278,7 @@ describe("properties", () => {
         return stepMs(sequences, tokens, cached);
       };
       const cluster = clusterWith({ ...limited, ...chosen }, watched, shape);
-      const { ledger, engines } = serve(cluster, scheduleOf(rows), clients, true);
+      const { ledger, engines } = serve(cluster, scheduleOf(rows), { clients });
       expect(seen.sequences).toBeLessThanOrEqual(limited.maxSeqs);
       if (chosen.chunkedPrefill) expect(seen.tokens).toBeLessThanOrEqual(limited.tokenBudget);
       for (const { cache, load } of engines) {
