@@ -34,7 +34,9 @@ export async function filesAt(path: string): Promise<Found[]> {
 
 async function filesIn(folder: string): Promise<string[]> {
   const found = await glob("**", { cwd: folder, ignore: ["**/node_modules/**", "**/__MACOSX/**"] });
-  // A run directory holds copies of its inputs, and simulated points.
+  // The rest of a run directory is copies of its inputs, and predictions.
+  if (found.includes("journal.jsonl") && found.includes("run.json"))
+    return [join(folder, "artifacts/points.csv")];
   const runs = found
     .filter((path) => path.endsWith("/journal.jsonl"))
     .map((path) => path.slice(0, -"journal.jsonl".length));

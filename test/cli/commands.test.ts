@@ -112,6 +112,14 @@ describe("from results", () => {
     expect(bare((await tuneJson(folder, "import", "points.csv")).points)).toEqual(bare(points));
   });
 
+  test("a run directory given as results yields its points, and none of its predictions", async () => {
+    const folder = scratch({ "results.csv": RESULTS });
+    await tune(folder, "results.csv", ...SLO, "--out", "run");
+    expect((await tuneJson(folder, "import", "run")).points.map((point) => point.ttft_p95_ms)).toEqual([
+      60, 190, 1500, 130,
+    ]);
+  });
+
   test("predictions come in query order, between their measured neighbours", async () => {
     const folder = scratch({ "results.csv": RESULTS, "at.csv": "tp,concurrency\n1,64\n1,8\n" });
     const [high, low] = (await tuneJson(folder, "predict", "results.csv", "--at", "at.csv", ...SLO))
