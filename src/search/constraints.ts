@@ -12,6 +12,8 @@ import {
   SPEED,
 } from "../surface/metrics.js";
 
+import type { Site } from "../surface/sites.js";
+
 export interface Constraint {
   readonly metric: Metric;
   readonly limit: number;
@@ -55,6 +57,11 @@ export function constraintsOf(slo: Slo, provable = false): Constraint[] {
   );
   const kept = new Set(uniqueBy(tightestFirst, ({ metric }) => metric.key));
   return constraints.filter((constraint) => kept.has(constraint));
+}
+
+/** An open loop must also keep up with its rate. */
+export function constraintsAt({ load }: Site, limits: readonly Constraint[]): readonly Constraint[] {
+  return load?.kind === "rate" ? [...limits, KEEPING_UP] : limits;
 }
 
 export function chanceOfMeeting({ limit, isFloor }: Constraint, belief: Belief): number {

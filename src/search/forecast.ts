@@ -2,17 +2,21 @@
  * Beliefs about any metric at any site. Each trend (parametric, profile-only, calibrated) carries a surface, and
  * the surfaces are weighted by how well they predicted points that they were not fitted on.
  */
+import { cached } from "../core/lazy.js";
 import { sum } from "../core/stats.js";
 import { type Belief, logDensity } from "../surface/belief.js";
 import { type Metric, observe } from "../surface/metrics.js";
 import { fitParametric } from "../surface/parametric.js";
-import { type Site, setupAt } from "../surface/sites.js";
-import { fitSurface, LOAD_STEP, type Surface, type Trend } from "../surface/surface.js";
+import type { Site } from "../surface/sites.js";
+import { fitSurface, type Surface, type Trend } from "../surface/surface.js";
 import { foldsOf, type Observed, toCalibrateOn } from "../trust/held-out.js";
-import { type CALIBRATED, type Estimator, type Modes, PROFILE_ONLY, thinned } from "../trust/modes.js";
+import { CALIBRATED, type Modes, PROFILE_ONLY, thinned } from "../trust/modes.js";
+import { simulatedTrend } from "./simulated-trend.js";
 
 export const PARAMETRIC = "parametric";
 export type TrendName = typeof PARAMETRIC | typeof PROFILE_ONLY | typeof CALIBRATED;
+
+export const ALL_TRENDS: readonly TrendName[] = [PARAMETRIC, PROFILE_ONLY, CALIBRATED];
 
 export interface Forecast {
   readonly hasData: boolean;
@@ -25,57 +29,16 @@ export interface Forecast {
   simulate: Trend;
 }
 
-export const TUNE = {
-  maxPoints: 6,
-  spread: { parametric: 1.5, "profile-only": 0.75, calibrated: 1 },
-  prior: { parametric: 1, "profile-only": 1, calibrated: 1 },
+/** How far each trend is expected to miss. The profile is not fitted, so it has no errors of fitting. */
+const SPREAD: Readonly<Record<TrendName, number>> = {
+  [PARAMETRIC]: 1.5,
+  [PROFILE_ONLY]: 0.75,
+  [CALIBRATED]: 1,
 };
 /** The cost of a Gaussian process grows with the cube of this. */
 const MAX_SURFACE_POINTS = 150;
 const MAX_VALIDATION_POINTS = 40;
 const MAX_PARAMETRIC_POINTS = 60;
-
-/** The simulator runs on a fixed grid of loads, so that nearby loads and slopes share runs. */
-function nodesAround({ place, load }: Site): [number, number] {
-  if (!load || load.kind === "all-at-once") return [0, 0];
-  const index = Math.log(load.value) / Math.log(LOAD_STEP);
-  const grid = [-2, -1, 0, 1, 2].map((offset) => LOAD_STEP ** (Math.round(index) + offset));
-  const whole = [...grid.map(Math.round), Math.floor(load.value), Math.ceil(load.value)];
-  // Concurrency is whole, and its latencies have a corner where the slots run out.
-  const nodes =
-    load.kind === "rate"
-      ? grid.map((rate) => Number(rate.toPrecision(6)))
-      : [...(load.value < 8 ? whole : grid.map(Math.round)), place.setup.max_num_seqs ?? 1].map((clients) =>
-          Math.max(1, clients),
-        );
-  const near = nodes.find((node) => Math.abs(node / load.value - 1) < (load.kind === "rate" ? 1e-4 : 0.02));
-  if (near !== undefined) return [near, near];
-  const above = Math.min(...nodes.filter((node) => node > load.value));
-  return [Math.min(above, Math.max(Math.min(...nodes), ...nodes.filter((node) => node < load.value))), above];
-}
-
-function simulatedTrend(estimate: Estimator): Trend {
-  return (site, metric) => {
-    const { place, load } = site;
-    const at = (node: Site) => {
-      const point = estimate(setupAt(node))?.point;
-      return point && observe(point, metric)?.log;
-    };
-    if (!load || load.kind === "all-at-once") return at(site);
-    const [low, high] = nodesAround(site);
-    const below = at({ place, load: { kind: load.kind, value: low } });
-    if (below === undefined || low === high) return below;
-    const above = at({ place, load: { kind: load.kind, value: high } });
-    return above === undefined
-      ? undefined
-      : below + ((above - below) * Math.log(load.value / low)) / Math.log(high / low);
-  };
-}
-
-function cached<Value>(store: Map<string, Value>, key: string, compute: () => Value): Value {
-  if (!store.has(key)) store.set(key, compute());
-  return store.get(key) as Value;
-}
 
 /** The surfaces over one set of points, each fitted when first used. */
 function surfacesOver(
@@ -98,7 +61,7 @@ function surfacesOver(
       // With no point that speaks of a latency, the parametric trend would only repeat its priors.
       if (name === PARAMETRIC && !samples.some(({ point }) => observe(point, metric))) return undefined;
       const trend = cached(trends, name, () => trendOf(name));
-      return trend && fitSurface(samples, metric, trend, TUNE.spread[name]);
+      return trend && fitSurface(samples, metric, trend, SPREAD[name]);
     });
 }
 
@@ -135,11 +98,8 @@ export function forecastFrom(
       const shared = scores.map(
         (own) => own.filter((_, i) => scores.every((other) => other[i] !== undefined)) as number[],
       );
-      // The points of one cell err together, so many of them are no more evidence than a few.
-      return shared.map(
-        (own, k) =>
-          Math.log(TUNE.prior[names[k] as TrendName]) + sum(own) * Math.min(1, TUNE.maxPoints / own.length),
-      );
+      // Neighbouring points err together, so n of them count as √n.
+      return shared.map((own) => sum(own) / Math.sqrt(own.length || 1));
     });
 
   return {

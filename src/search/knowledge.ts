@@ -2,6 +2,7 @@
 import { ruleOut } from "../catalog/fit.js";
 import { cellNamer } from "../core/cell.js";
 import { combineRepeats, judgeAll } from "../core/judge.js";
+import { cached } from "../core/lazy.js";
 import type { Measurement } from "../core/measurement.js";
 import type { Point, Setup } from "../core/point.js";
 import { latencyMetric, type Metric, THROUGHPUT, withPercentiles } from "../surface/metrics.js";
@@ -56,10 +57,7 @@ export function groundOf(problem: Problem): Ground {
     metrics,
     candidates: candidateSetups(problem).map(siteOf),
     siteOf,
-    ruledOut(place) {
-      if (!reasons.has(place)) reasons.set(place, ruleOut(place.setup, context));
-      return reasons.get(place);
-    },
+    ruledOut: (place) => cached(reasons, place, () => ruleOut(place.setup, context)),
   };
   latest = { text, ground };
   return ground;

@@ -1,17 +1,20 @@
 /** Predictions with intervals, verdicts and the calibration, for reports and for `tune predict`. */
-import { isDefined, uniqueBy } from "../core/collections.js";
+import { uniqueBy } from "../core/collections.js";
+import { cached, once } from "../core/lazy.js";
 import type { Measurement } from "../core/measurement.js";
-import { LATENCIES, type Point, partOf, type Setup } from "../core/point.js";
+import { LATENCIES, type Point, type Setup, setupOf } from "../core/point.js";
 import { readPassRate } from "../core/reading.js";
 import { scenarioConflicts, scenarioOf, splitScenarios } from "../core/scenario.js";
+import type { Slo } from "../core/slo.js";
 import { clamp } from "../core/stats.js";
 import { type Belief, centreOf, quantileOf } from "../surface/belief.js";
-import { latencyMetric, type Metric, MISS_FLOOR, MISSES, THROUGHPUT } from "../surface/metrics.js";
+import { latencyMetric, MISS_FLOOR, MISSES, THROUGHPUT } from "../surface/metrics.js";
+import { setupAt } from "../surface/sites.js";
 import { type Observed, toCalibrateOn } from "../trust/held-out.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
-import { chanceOfAll, chanceOfMeeting, constraintsOf, KEEPING_UP } from "./constraints.js";
-import { PARAMETRIC, type TrendName } from "./forecast.js";
-import { groundOf, type Knowledge, learn, namerOf, observeAll } from "./knowledge.js";
+import { chanceOfAll, chanceOfMeeting, constraintsAt, constraintsOf } from "./constraints.js";
+import { ALL_TRENDS, PARAMETRIC } from "./forecast.js";
+import { type Ground, groundOf, type Knowledge, learn, namerOf, observeAll } from "./knowledge.js";
 import { obstaclesOf } from "./obstacles.js";
 import type { Interval, Models, Prediction, Problem } from "./types.js";
 
@@ -33,15 +36,13 @@ function intervalOf(belief: Belief): Interval {
 }
 
 /** From the predicted misses where they are modelled, else from the predicted percentiles. */
-function passRateOf(
-  metrics: Readonly<Record<string, Interval>>,
-  { problem }: Knowledge,
-): Interval | undefined {
+function passRateOf(metrics: Readonly<Record<string, Interval>>, slo: Slo): Interval | undefined {
+  if (!slo.terms.some(({ kind }) => kind === "pass_rate")) return undefined;
   const at = (end: keyof Interval) => {
     const misses = metrics[MISSES.key]?.[end];
     if (misses !== undefined) return clamp(1 + MISS_FLOOR - misses, 0, 1);
     const point = Object.fromEntries(Object.entries(metrics).map(([key, interval]) => [key, interval[end]]));
-    return readPassRate({ point }, problem.slo.requestLimits).value;
+    return readPassRate({ point }, slo.requestLimits).value;
   };
   const [value, low, high] = [at("value"), at("high"), at("low")];
   return value === undefined || low === undefined || high === undefined
@@ -49,54 +50,49 @@ function passRateOf(
     : { value, low: Math.min(low, value), high: Math.max(high, value) };
 }
 
-export function predictAt(knowledge: Knowledge, setup: Setup): Prediction {
-  const { problem, observed, forecast, modes } = knowledge;
-  const site = knowledge.siteOf(setup);
-  const evidence = forecast.hasData ? "fitted" : "simulated";
-  const hasStarted = observed.some((one) => one.site.place.cell === site.place.cell);
-  const ruledOut = hasStarted ? undefined : knowledge.ruledOut(site.place);
-  if (ruledOut) return { setup, verdict: MEASURE, evidence, passProbability: 0, metrics: {}, ruledOut };
-
+export function predictorFor(knowledge: Knowledge): (setup: Setup) => Prediction {
+  const { problem, observed, forecast, modes, trust } = knowledge;
   const { mode = "auto" } = problem.trust;
-  const trends: TrendName[] =
-    mode === "never" && forecast.hasData ? [PARAMETRIC] : [PARAMETRIC, PROFILE_ONLY, CALIBRATED];
-  const about = (metric: Metric) => forecast.believe(site, metric, trends);
+  const evidence = forecast.hasData ? "fitted" : "simulated";
+  const trends = mode === "never" && forecast.hasData ? ([PARAMETRIC] as const) : ALL_TRENDS;
+  const started = new Set(observed.map(({ site }) => site.place.cell));
+  const obstacles = obstaclesOf(knowledge, []);
+  const calibrated = modes.calibrated(toCalibrateOn(observed))?.estimate;
   const limits = constraintsOf(problem.slo);
   const stated = COMMON_STATISTICS.filter(({ key }) => observed.some(({ point }) => key in point));
   const wanted = uniqueBy(
     [...limits.map(({ metric }) => metric), ...ALWAYS_PREDICTED, ...stated],
     ({ key }) => key,
   );
-  const intervals = wanted.flatMap((metric) => {
-    const belief = about(metric);
-    return belief.length > 0 ? [[metric.key, intervalOf(belief)] as const] : [];
-  });
-  const passRate =
-    problem.slo.terms.some(({ kind }) => kind === "pass_rate") &&
-    passRateOf(Object.fromEntries(intervals), knowledge);
-  const metrics = {
-    ...Object.fromEntries(intervals.filter(([key]) => key !== MISSES.key)),
-    ...(passRate && { pass_rate: passRate }),
-  };
 
-  const chances = [...limits, ...(site.load?.kind === "rate" ? [KEEPING_UP] : [])].map((constraint) => {
-    const belief = about(constraint.metric);
-    // Of a metric that nothing speaks for, either outcome is as likely.
-    return belief.length > 0 ? chanceOfMeeting(constraint, belief) : 0.5;
-  });
-  const calibrated = modes.calibrated(toCalibrateOn(observed))?.estimate(setup);
-  const simulated = calibrated ?? modes.profile(setup);
-  const believed = calibrated ? CALIBRATED : simulated ? PROFILE_ONLY : MEASURE;
-  return {
-    setup,
-    verdict:
-      mode === "auto" ? knowledge.trust.verdictAt(setup).verdict : mode === "always" ? believed : MEASURE,
-    evidence,
-    passProbability: Number(
-      (chanceOfAll(chances) * obstaclesOf(knowledge, [], () => []).survival(site)).toFixed(4),
-    ),
-    metrics,
-    bottleneck: simulated?.bottleneck,
+  return (setup) => {
+    const site = knowledge.siteOf(setup);
+    const ruledOut = started.has(site.place.cell) ? undefined : knowledge.ruledOut(site.place);
+    if (ruledOut) return { setup, verdict: MEASURE, evidence, passProbability: 0, metrics: {}, ruledOut };
+
+    const intervals = wanted.flatMap((metric) => {
+      const belief = forecast.believe(site, metric, trends);
+      return belief.length > 0 ? [[metric.key, intervalOf(belief)] as const] : [];
+    });
+    const passRate = passRateOf(Object.fromEntries(intervals), problem.slo);
+    const chances = constraintsAt(site, limits).map((constraint) => {
+      const belief = forecast.believe(site, constraint.metric, trends);
+      // Of a metric that nothing speaks for, either outcome is as likely.
+      return belief.length > 0 ? chanceOfMeeting(constraint, belief) : 0.5;
+    });
+    const simulated = (calibrated ?? modes.profile)(setupAt(site));
+    const imposed = mode === "always" && simulated ? (calibrated ? CALIBRATED : PROFILE_ONLY) : MEASURE;
+    return {
+      setup,
+      verdict: mode === "auto" ? trust.verdictAt(setup).verdict : imposed,
+      evidence,
+      passProbability: Number((chanceOfAll(chances) * obstacles.survival(site)).toFixed(4)),
+      metrics: {
+        ...Object.fromEntries(intervals.filter(([key]) => key !== MISSES.key)),
+        ...(passRate && { pass_rate: passRate }),
+      },
+      bottleneck: simulated?.bottleneck,
+    };
   };
 }
 
@@ -105,50 +101,61 @@ interface Scenario {
   readonly observed: readonly Observed[];
 }
 
+function scenariosOf(ground: Ground, measurements: readonly Measurement[]): Scenario[] {
+  const points = measurements.map(({ point }) => point);
+  return splitScenarios(points).map((members) => {
+    const own = new Set(members);
+    const observed = observeAll(
+      ground,
+      measurements.filter(({ point }) => own.has(point)),
+    );
+    return { keys: scenarioOf(members), observed };
+  });
+}
+
 /** Queries and measurements may span scenarios. Each query is answered from the points of its own. */
 export function fitModels(problem: Problem, measurements: readonly Measurement[]): Models {
+  const ground = once(() => groundOf(problem));
+  const scenarios = once(() => scenariosOf(ground(), measurements));
   const nameOf = namerOf(problem, measurements);
-  let scenarios: Scenario[] | undefined;
-  const allScenarios = () => {
-    const byPoint = new Map(measurements.map((measurement) => [measurement.point, measurement]));
-    scenarios ??= splitScenarios(measurements.map(({ point }) => point)).map((points) => ({
-      keys: scenarioOf(points),
-      observed: observeAll(groundOf(problem), points.map((point) => byPoint.get(point)).filter(isDefined)),
-    }));
-    return scenarios;
-  };
+  const learnt = new Map<
+    string,
+    { knowledge: Knowledge; keys: Point; predictor(): (setup: Setup) => Prediction }
+  >();
 
-  const learnt = new Map<string, Knowledge>();
-  const knowledgeFor = (point: Point): Knowledge => {
-    const all = scenarios ?? allScenarios();
-    const conflicts = all.map(({ keys }) => scenarioConflicts(keys, point));
+  const modelsFor = (point: Point) => {
+    const conflicts = scenarios().map(({ keys }) => scenarioConflicts(keys, point));
     const own = conflicts.findIndex((keys) => keys.length === 0);
     const isRelated = conflicts.map(
-      (keys, i) => i !== own && keys.length > 0 && keys.every((key) => key.endsWith("put_len")),
+      (keys) => keys.length > 0 && keys.every((key) => key.endsWith("put_len")),
     );
-    const key = `${own} ${isRelated}`;
-    const pointsOf = (keep: (i: number) => unknown) =>
-      all.flatMap(({ observed }, i) => (keep(i) ? observed : []));
-    const knowledge =
-      learnt.get(key) ??
-      learn(groundOf(problem), all[own]?.observed ?? [], nameOf, {
-        foreign: pointsOf((i) => i !== own),
-        related: pointsOf((i) => isRelated[i]),
-      });
-    learnt.set(key, knowledge);
-    return knowledge;
+    return cached(learnt, `${own} ${isRelated}`, () => {
+      const pointsOf = (keep: (i: number) => unknown) =>
+        scenarios().flatMap(({ observed }, i) => (keep(i) ? observed : []));
+      const others = { foreign: pointsOf((i) => i !== own), related: pointsOf((i) => isRelated[i]) };
+      const knowledge = learn(
+        ground(),
+        pointsOf((i) => i === own),
+        nameOf,
+        others,
+      );
+      return {
+        knowledge,
+        keys: scenarios()[own]?.keys ?? {},
+        predictor: once(() => predictorFor(knowledge)),
+      };
+    });
   };
-  const main = () => knowledgeFor((scenarios ?? allScenarios())[0]?.keys ?? {});
+  const first = () => modelsFor(scenarios()[0]?.keys ?? {}).knowledge;
 
   return {
     predict: (setups) =>
       setups.map((setup) => {
-        const knowledge = knowledgeFor(setup);
+        const { keys, predictor } = modelsFor(setup);
         // What a query leaves unsaid about its scenario is as in the measurements.
-        const scenario = partOf(knowledge.observed[0]?.point ?? {}, "scenario");
-        return { ...predictAt(knowledge, { ...scenario, ...setup }), setup };
+        return { ...predictor()({ ...keys, ...setupOf(setup) }), setup };
       }),
-    trust: () => main().trust,
-    calibration: () => main().modes.calibrated(toCalibrateOn(main().observed))?.calibration,
+    trust: () => first().trust,
+    calibration: () => first().modes.calibrated(toCalibrateOn(first().observed))?.calibration,
   };
 }

@@ -1,9 +1,11 @@
 /** What failed trials say about untried ones, beyond the latencies that the surfaces learn from. */
+import { varyingKnobs } from "../core/cell.js";
 import { groupBy } from "../core/collections.js";
 import { errorRateOf, type Value } from "../core/point.js";
 import { distanceBetween, type Place, pressureOf, type Site } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
-import type { Knowledge } from "./knowledge.js";
+import { thinned } from "../trust/modes.js";
+import { candidateSetups, type Knowledge } from "./knowledge.js";
 import type { History } from "./types.js";
 
 export interface Obstacles {
@@ -32,6 +34,8 @@ const FLOOD = 5;
 const SURVIVAL = { flood: 0.002, fewErrors: 0.1 };
 /** Trouble in one cell recurs with this chance in a cell just like it, and less with distance. */
 const CONTAGION = 0.5;
+/** Bounds the work on large inputs. */
+const MAX_CONTAGIOUS = 20;
 
 /** The direction in which a knob needs more GPU memory. */
 const HUNGER: Readonly<Record<string, 1 | -1>> = {
@@ -93,25 +97,23 @@ function errorBarriers(observed: readonly Observed[]): Barrier[] {
   });
 }
 
-export function obstaclesOf(
-  knowledge: Knowledge,
-  failures: History["failures"],
-  varying: () => readonly string[],
-): Obstacles {
+/** `failures` leaves out those of the infrastructure. */
+export function obstaclesOf(knowledge: Knowledge, failures: History["failures"]): Obstacles {
   const { observed, siteOf, nameOf } = knowledge;
   const byCell = groupBy(observed, ({ site }) => site.place.cell);
   const failed = failures.map(({ setup, cause }) => ({ site: siteOf(setup), cause }));
   const beyondClient = failed.filter(({ cause }) => cause === "invalid");
   const clientLimit = CLEARANCE * Math.min(...beyondClient.map(({ site }) => pressureOf(site)));
-  const broken = failed.filter(({ cause }) => cause !== "invalid" && cause !== "infrastructure");
+  const broken = failed.filter(({ cause }) => cause !== "invalid");
 
   const started = [...byCell.values()].flatMap((points) => points.slice(0, 1).map(({ site }) => site.place));
   // An imported point does not show that the cell starts here, so a refusal counts whatever is known of it.
   const unstarted = broken.filter(({ site, cause }) => cause === "bad-flags" || !byCell.has(site.place.cell));
+  const varying = unstarted.length > 0 ? varyingKnobs(candidateSetups(knowledge.problem)) : [];
   const failedStarts: FailedStart[] = unstarted.map(({ site: { place }, cause }) => ({
     place,
     cause,
-    suspects: suspectsOf(place, cause, started, varying()),
+    suspects: suspectsOf(place, cause, started, varying),
   }));
 
   const outlived = ({ site }: Barrier) =>
@@ -119,6 +121,8 @@ export function obstaclesOf(
       .get(site.place.cell)
       ?.some((one) => one.judgement.result !== "fail" && pressureOf(one.site) > pressureOf(site));
   const barriers = errorBarriers(observed).filter((barrier) => !outlived(barrier));
+  const barriersByCell = groupBy(barriers, ({ site }) => site.place.cell);
+  const contagious = thinned(barriers, MAX_CONTAGIOUS);
 
   return {
     start(place) {
@@ -147,7 +151,7 @@ export function obstaclesOf(
       return Math.min(clientLimit, ...crashes.map(({ site }) => share * pressureOf(site)));
     },
     survival(site) {
-      const reached = barriers.filter(
+      const reached = [...(barriersByCell.get(site.place.cell) ?? []), ...contagious].filter(
         (barrier) =>
           barrier.site.load?.kind === site.load?.kind && pressureOf(site) >= pressureOf(barrier.site),
       );

@@ -1,16 +1,16 @@
 /** The trials that are still open: rows of a table, or stretches of load in the cells of a space. */
-import { setupKey } from "../core/cell.js";
-import { groupBy, maxBy, uniqueBy } from "../core/collections.js";
+
+import { groupBy, maxBy, minBy, uniqueBy } from "../core/collections.js";
 import { gpusOf, type Setup } from "../core/point.js";
 import { seededRandom } from "../core/random.js";
 import type { LoadRange } from "../core/space.js";
 import { distanceBetween, type Place, pressureOf, type Site, setupAt } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
-import type { Knowledge } from "./knowledge.js";
+
 import { ladderOf } from "./ladder.js";
-import type { Obstacles } from "./obstacles.js";
-import { type Appraiser, MARGIN, stands } from "./prospects.js";
-import type { History } from "./types.js";
+
+import { stands } from "./prospects.js";
+import type { Situation } from "./situation.js";
 
 export interface Option {
   readonly place: Place;
@@ -22,23 +22,23 @@ export interface Option {
   setupAt(site: Site): Setup;
 }
 
-export interface Situation {
-  readonly knowledge: Knowledge;
-  readonly history: History;
-  /** The points that need no trial again. */
-  readonly counted: readonly Observed[];
-  readonly obstacles: Obstacles;
-  readonly appraiser: Appraiser;
-}
-
 /** In a larger space, each proposal looks at the cells nearest to the best one and at a fresh sample of the rest. */
 const POOL = { near: 200, sampled: 200 };
 /** With nothing but measurements to go on, a trial raises the load by at most this factor. */
 const RAMP = 4;
 /** The first load for a server of which nothing is known: one client, or one request a second. */
 const CAUTIOUS_LOAD = 1;
-/** A load this little above a failed one could pass only by luck, and one this near a pending one tells the same. */
-const SAME_STORY = 1.25;
+/** Loads within these factors of a trial's are not tried in its cell. */
+const GAPS = {
+  passed: { below: 1.01, above: 1.01 },
+  /** Just above a failure, a trial could pass only by luck. */
+  failed: { below: 1.01, above: 1.25 },
+  /** A load that could not be proven needs real margin below it. */
+  unproven: { below: 1.05, above: 1.25 },
+  pending: { below: 1.12, above: 1.12 },
+};
+
+type Kind = LoadRange["kind"];
 
 export function optionsIn(situation: Situation): Option[] {
   const { candidates } = situation.knowledge.problem;
@@ -47,109 +47,107 @@ export function optionsIn(situation: Situation): Option[] {
     : stretchesLeft(situation, candidates.load);
 }
 
-function rowsLeft({ knowledge, history, counted }: Situation, setups: readonly Setup[]): Option[] {
-  const spent = history.failures.filter(({ cause }) => cause !== "infrastructure").map(({ setup }) => setup);
-  const taken = new Set([...counted.map(({ point }) => point), ...spent, ...history.pending].map(setupKey));
-  const rows = setups.map((setup, i) => ({
-    setup,
-    key: setupKey(setup),
-    site: knowledge.candidates[i] as Site,
-  }));
-  return uniqueBy(
-    rows.filter(({ key }) => !taken.has(key)),
-    ({ key }) => key,
-  ).map(({ setup, site }) => ({
-    place: site.place,
-    loads: [pressureOf(site)],
-    guess: pressureOf(site),
-    siteAt: () => site,
-    setupAt: () => setup,
-  }));
+function rowsLeft({ knowledge, counted, failed, pending }: Situation, setups: readonly Setup[]): Option[] {
+  const keyOf = ({ place, load }: Site) => `${place.cell} ${JSON.stringify(load)}`;
+  const taken = new Set([...counted.map(({ site }) => site), ...failed, ...pending].map(keyOf));
+  const rows = knowledge.candidates.map((site, i) => ({ site, setup: setups[i] as Setup }));
+  return uniqueBy(rows, ({ site }) => keyOf(site))
+    .filter(({ site }) => !taken.has(keyOf(site)))
+    .map(({ setup, site }) => ({
+      place: site.place,
+      loads: [pressureOf(site)],
+      guess: pressureOf(site),
+      siteAt: () => site,
+      setupAt: () => setup,
+    }));
 }
 
-function poolOf({ knowledge, history, appraiser, obstacles }: Situation): Place[] {
-  const { problem, observed, candidates, siteOf } = knowledge;
+function poolOf({ knowledge, appraiser, obstacles, running, asked }: Situation): Place[] {
+  const { problem, observed, candidates } = knowledge;
   const measured = new Set(observed.map(({ site }) => site.place.cell));
-  const open = uniqueBy(candidates, ({ place }) => place.cell)
+  let pool = uniqueBy(candidates, ({ place }) => place.cell)
     .map(({ place }) => place)
     .filter((place) => measured.has(place.cell) || !knowledge.ruledOut(place));
-  let pool = open;
-  if (open.length > POOL.near + POOL.sampled) {
-    const random = seededRandom(problem.seed, "pool", history.asked);
+  if (pool.length > POOL.near + POOL.sampled) {
+    const random = seededRandom(problem.seed, "pool", asked);
     const centre = (appraiser.incumbent?.observed ?? observed.at(-1))?.site.place;
-    const running = new Set(history.running.map((cell) => siteOf(cell).place.cell));
-    const ranked = open
+    const share = POOL.sampled / (pool.length - POOL.near);
+    pool = pool
       .map((place) => ({ place, draw: random(), apart: centre ? distanceBetween(centre, place) : 0 }))
-      .sort((a, b) => a.apart - b.apart || a.draw - b.draw);
-    const share = POOL.sampled / (open.length - POOL.near);
-    pool = ranked
+      .sort((a, b) => a.apart - b.apart || a.draw - b.draw)
       .filter(({ place }, i) => i < POOL.near || random() < share || running.has(place.cell))
       .map(({ place }) => place);
   }
   return pool.filter((place) => obstacles.start(place).chance > 0);
 }
 
+function loadPerGpu({ site }: Observed): number {
+  return pressureOf(site) / gpusOf(site.place.setup);
+}
+
+/** Where no simulator knows the server, each trial stays within a factor of the loads seen so far. */
+function rampOf(
+  known: readonly Observed[],
+  ladder: readonly number[],
+): (place: Place) => { low: number; high: number } {
+  const passing = known.filter(({ judgement }) => judgement.result !== "fail");
+  const highest = maxBy(passing.length > 0 ? passing : known, loadPerGpu);
+  const lowest = minBy(known, ({ site }) => pressureOf(site));
+  if (!highest || !lowest) return () => ({ low: 0, high: Math.max(CAUTIOUS_LOAD, ladder[0] ?? 0) });
+  const [bottom, top] = [pressureOf(lowest.site), pressureOf(highest.site)];
+  // However far apart the listed loads are, the next one is within reach.
+  const low = Math.min(bottom / RAMP, ladder.findLast((load) => load < bottom) ?? bottom);
+  const next = ladder.find((load) => load > top) ?? top;
+  return ({ setup }) => ({
+    low,
+    high: Math.max(next, RAMP * top, RAMP * loadPerGpu(highest) * gpusOf(setup)),
+  });
+}
+
+function gapsByCell({ counted, pending }: Situation, kind: Kind) {
+  const marks = [
+    ...counted.map((one) => ({
+      site: one.site,
+      gap: stands(one) ? GAPS.passed : one.judgement.result === "likely" ? GAPS.unproven : GAPS.failed,
+    })),
+    ...pending.map((site) => ({ site, gap: GAPS.pending })),
+  ];
+  const gaps = marks
+    .filter(({ site }) => site.load?.kind === kind)
+    .map(({ site, gap }) => ({
+      cell: site.place.cell,
+      from: pressureOf(site) / gap.below,
+      to: pressureOf(site) * gap.above,
+    }));
+  return groupBy(gaps, ({ cell }) => cell);
+}
+
 function stretchesLeft(situation: Situation, range: LoadRange): Option[] {
-  const { knowledge, history, counted, obstacles, appraiser } = situation;
+  const { knowledge, obstacles, appraiser } = situation;
   const { kind } = range;
   const ladder = ladderOf(range);
-  const ofKind = ({ site }: { site: Site }) => site.load?.kind === kind;
-  const tried = groupBy(counted.filter(ofKind), ({ site }) => site.place.cell);
-  const pending = groupBy(history.pending.map(knowledge.siteOf), ({ place }) => place.cell);
-  const known = knowledge.observed.filter(ofKind);
-  const perGpu = ({ site }: Observed) => pressureOf(site) / gpusOf(site.place.setup);
-  const highest =
-    maxBy(
-      known.filter(({ judgement }) => judgement.result !== "fail"),
-      perGpu,
-    ) ?? maxBy(known, perGpu);
-  const anchor = appraiser.incumbent?.observed ?? highest;
-  const lowestTried = known.reduce(
-    (least, { site }) => Math.min(least, pressureOf(site)),
-    Number.POSITIVE_INFINITY,
-  );
-  const bar = appraiser.incumbent ? appraiser.incumbent.log + Math.log1p(MARGIN) : Number.NEGATIVE_INFINITY;
-
+  const known = knowledge.observed.filter(({ site }) => site.load?.kind === kind);
+  const anchor = appraiser.incumbent?.observed ?? known.at(-1);
+  const gaps = gapsByCell(situation, kind);
   const pool = poolOf(situation);
-  const [first] = pool;
   const isSimulated =
     knowledge.problem.trust.mode !== "never" &&
-    first !== undefined &&
-    knowledge.modes.profile(setupAt({ place: first, load: { kind, value: CAUTIOUS_LOAD } })) !== undefined;
+    pool
+      .slice(0, 1)
+      .some((place) => knowledge.modes.profile(setupAt({ place, load: { kind, value: CAUTIOUS_LOAD } })));
+  const ramp = isSimulated ? () => ({ low: 0, high: Number.POSITIVE_INFINITY }) : rampOf(known, ladder);
 
   return pool.flatMap((place) => {
     const siteAt = (value: number): Site => ({ place, load: { kind, value } });
-    const scaled = (one: Observed) => perGpu(one) * gpusOf(place.setup);
-    const ramp = isSimulated
-      ? Number.POSITIVE_INFINITY
-      : highest
-        ? RAMP * Math.max(scaled(highest), pressureOf(highest.site))
-        : CAUTIOUS_LOAD;
-    // A listed load is the user's own choice, so the ramp never rules out the next one up.
-    const next = ladder.find((load) => load > (highest ? pressureOf(highest.site) : 0)) ?? 0;
-    const top = Math.min(obstacles.ceiling(place), Math.max(ramp, next));
-    const worthOfOne = appraiser.knownWorth(siteAt(1));
-    const useful = worthOfOne === undefined ? 0 : Math.exp(bar - worthOfOne);
-    const gentlest = isSimulated || range.values || known.length === 0 ? 0 : lowestTried / RAMP;
-    const bottom = Math.max(useful, Math.min(gentlest, top / RAMP));
-
-    const gaps = [
-      ...(tried.get(place.cell) ?? []).map((one) => {
-        const load = pressureOf(one.site);
-        // A load that could not be proven needs real margin below it, not the next rung.
-        const isUnproven = !stands(one) && one.judgement.result === "likely";
-        return { from: load / (isUnproven ? 1.05 : 1.01), to: load * (stands(one) ? 1.01 : SAME_STORY) };
-      }),
-      ...(pending.get(place.cell) ?? []).map((site) => ({
-        from: pressureOf(site) / SAME_STORY ** 0.5,
-        to: pressureOf(site) * SAME_STORY ** 0.5,
-      })),
-    ];
+    const { low, high } = ramp(place);
+    const top = Math.min(high, obstacles.ceiling(place));
+    const bottom = Math.max(appraiser.leastUsefulLoad(siteAt(1)), Math.min(low, top / RAMP));
+    const own = gaps.get(place.cell) ?? [];
     const open = ladder.filter(
-      (load) => load >= bottom && load <= top && !gaps.some(({ from, to }) => load > from && load < to),
+      (load) => load >= bottom && load <= top && !own.some(({ from, to }) => load > from && load < to),
     );
-    const stretches = groupBy(open, (load) => gaps.filter(({ to }) => to <= load).length);
-    const guess = anchor ? scaled(anchor) : CAUTIOUS_LOAD * gpusOf(place.setup);
+    const stretches = groupBy(open, (load) => own.filter(({ to }) => to <= load).length);
+    const guess = (anchor ? loadPerGpu(anchor) : CAUTIOUS_LOAD) * gpusOf(place.setup);
     return [...stretches.values()].map((loads) => ({ place, loads, guess, siteAt, setupAt }));
   });
 }

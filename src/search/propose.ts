@@ -5,10 +5,11 @@ import { gpusOf, type Setup } from "../core/point.js";
 import { median } from "../core/stats.js";
 import { distanceBetween, type Place, setupAt } from "../surface/sites.js";
 import { MEASURE } from "../trust/modes.js";
-import { predictAt } from "./models.js";
-import type { Option, Situation } from "./options.js";
+import { predictorFor } from "./models.js";
+import type { Option } from "./options.js";
 import { MARGIN } from "./prospects.js";
-import { type Lead, situationOf, survey } from "./survey.js";
+import { type Situation, situationOf } from "./situation.js";
+import { type Lead, survey } from "./survey.js";
 import type { History, Prediction, Problem, Proposal, SkippedCell } from "./types.js";
 
 /** With nothing passing, one more trial is worth it if it should come this much nearer to the SLO than any so far. */
@@ -27,15 +28,11 @@ function goalOf({ appraiser }: Situation): string {
 }
 
 /** For when no model can speak yet: a middling cell, away from those in flight, at a middling or a cautious load. */
-function opening(
-  { knowledge, history, obstacles }: Situation,
-  options: readonly Option[],
-): Setup | undefined {
-  const pending = history.pending.map((setup) => knowledge.siteOf(setup).place);
+function opening({ pending, obstacles }: Situation, options: readonly Option[]): Setup | undefined {
   const cells = [...groupBy(options, ({ place }) => place.cell).values()];
   const gpus = median(cells.map(([option]) => gpusOf(option?.place.setup ?? {})));
   const appeal = (place: Place, index: number) => {
-    const apart = Math.min(1, ...pending.map((other) => distanceBetween(place, other)));
+    const apart = Math.min(1, ...pending.map((other) => distanceBetween(place, other.place)));
     const offCentre = Math.abs(Math.log2(gpusOf(place.setup) / gpus)) + Math.abs(index / cells.length - 0.5);
     return (obstacles.start(place).chance * (0.01 + apart)) / (1 + offCentre / 4);
   };
@@ -108,13 +105,11 @@ export function propose(problem: Problem, history: History): Proposal {
 /** Why each cell that has no measurement and no failure was not worth a trial. */
 export function skippedCells(problem: Problem, history: History): SkippedCell[] {
   const situation = situationOf(problem, history, "trial");
-  const { knowledge, obstacles, counted } = situation;
+  const { knowledge, obstacles, counted, failed } = situation;
   const { leads, screened } = survey(situation);
   const bestLeads = groupBy([...leads, ...screened], ({ site }) => site.place.cell);
-  const attempted = history.failures
-    .filter(({ cause }) => cause !== "infrastructure")
-    .map(({ setup }) => knowledge.siteOf(setup));
-  const tried = new Set([...counted.map(({ site }) => site), ...attempted].map(({ place }) => place.cell));
+
+  const tried = new Set([...counted.map(({ site }) => site), ...failed].map(({ place }) => place.cell));
 
   const reasonFor = (place: Place): string => {
     const hindrance =
@@ -125,7 +120,7 @@ export function skippedCells(problem: Problem, history: History): SkippedCell[] 
     const odds = `a chance of ${percent(lead.chance)} to ${goalOf(situation)}, at best (${formatLoad(lead.setup)})`;
     if (lead.isWorthwhile) return `the run ended before its turn; it has ${odds}`;
     const { verdict } =
-      problem.trust.mode === "auto" || !problem.trust.mode ? knowledge.trust.verdictAt(lead.setup) : lead;
+      (problem.trust.mode ?? "auto") === "auto" ? knowledge.trust.verdictAt(lead.setup) : lead;
     return verdict === MEASURE ? `it has ${odds}` : `the trusted ${verdict} simulator gives it ${odds}`;
   };
   return uniqueBy(knowledge.candidates, ({ place }) => place.cell)
@@ -144,12 +139,15 @@ export function suggest(problem: Problem, history: History, count: number): Pred
       : [];
   const chosen: Setup[] = unproven.map(setupAt);
   while (chosen.length < count) {
-    const ahead = { ...situation, history: { ...history, pending: [...history.pending, ...chosen] } };
+    const ahead = {
+      ...situation,
+      pending: [...situation.pending, ...chosen.map(situation.knowledge.siteOf)],
+    };
     const { leads, options } = survey(ahead);
     const [best] = leads;
     const setup = best ? best.setup : opening(ahead, options);
     if (!setup || (best && chosen.length > 0 && best.chance < LEAST_CHANCE_TO_SUGGEST)) break;
     chosen.push(setup);
   }
-  return chosen.slice(0, count).map((setup) => predictAt(situation.knowledge, setup));
+  return chosen.slice(0, count).map(predictorFor(situation.knowledge));
 }

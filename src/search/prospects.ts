@@ -4,11 +4,11 @@ import { resourceOf } from "../core/objective.js";
 import { gpusOf } from "../core/point.js";
 import { type Belief, centreOf, chanceBelow, expectedExcess } from "../surface/belief.js";
 import { type Metric, readMetric, THROUGHPUT } from "../surface/metrics.js";
-import { pressureOf, type Site, setupAt } from "../surface/sites.js";
+import { hasConnector, pressureOf, type Site, setupAt } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
-import { type Constraint, chanceOfAll, chanceOfMeeting, KEEPING_UP } from "./constraints.js";
-import { PARAMETRIC } from "./forecast.js";
+import { type Constraint, chanceOfAll, chanceOfMeeting, constraintsAt, KEEPING_UP } from "./constraints.js";
+import { ALL_TRENDS, PARAMETRIC } from "./forecast.js";
 import type { Knowledge } from "./knowledge.js";
 import type { Obstacles } from "./obstacles.js";
 
@@ -18,8 +18,8 @@ export interface Prospect {
   readonly passChance: number;
   /** That it meets the SLO and beats the incumbent by `MARGIN`. */
   readonly chance: number;
-  /** The expected gain: in the log of the objective, or in the objective itself while there is no incumbent. */
-  readonly gain: number;
+  /** What success would bring: a gain in the log of the objective, or the objective itself while there is no incumbent. */
+  readonly prize: number;
   /** The predicted metric nearest to its limit, as a multiple of that limit. */
   readonly strain: number;
   /** The simulator mode whose word was taken for it, or `measure`. */
@@ -29,7 +29,12 @@ export interface Prospect {
 /** A smaller gain than this is not worth a trial. */
 export const MARGIN = 0.02;
 
-export const TUNE = { doubt: 0.25, trusted: 1, power: 1, trends: [PARAMETRIC, PROFILE_ONLY, CALIBRATED] };
+/** In a cell where the simulator has earned nothing, the parametric trend keeps at least this weight. */
+const DOUBT = 0.25;
+/** Where it has earned the cell, it loses that rival, and its variance is multiplied by this. */
+const TRUSTED_VARIANCE = 0.5;
+/** Eager mode and connectors add work to each step. They seldom win against a cell that does without them. */
+const HANDICAP = 0.3;
 /** What `--trust always` allows for the simulator's error. */
 const BLIND_FAITH_SD = 0.02;
 
@@ -42,8 +47,8 @@ export type Depth = "screen" | "simulated" | "trusted";
 export interface Appraiser {
   /** The best of the trials that count, and the log of its objective. */
   readonly incumbent?: { readonly observed: Observed; readonly log: number };
-  /** The log of the objective, where the setup alone fixes it. */
-  knownWorth(site: Site): number | undefined;
+  /** The load below which this cell cannot beat the incumbent, where its objective follows from its load; else 0. */
+  leastUsefulLoad(site: Site): number;
   /** Undefined when no model can say anything about the site. */
   appraise(site: Site, depth: Depth): Prospect | undefined;
 }
@@ -51,6 +56,10 @@ export interface Appraiser {
 /** A point that was repeated to confirm it and is still unproven cannot be the answer. */
 export function stands({ judgement: { result, repeats } }: Observed): boolean {
   return result === "pass" || (result === "likely" && !repeats.some(({ confirms }) => confirms));
+}
+
+function overheadsOf({ place: { setup } }: Site): number {
+  return Number(setup.enforce_eager === true) + Number(hasConnector(setup));
 }
 
 function beliefsAt(
@@ -76,8 +85,8 @@ function beliefsAt(
   const strength = verdict === MEASURE ? 0 : inherited;
   const about = (metric: Metric) =>
     forecast
-      .believe(site, metric, TUNE.trends as any, TUNE.doubt * (1 - strength))
-      .map((part) => ({ ...part, variance: part.variance * TUNE.trusted ** strength }));
+      .believe(site, metric, ALL_TRENDS, DOUBT * (1 - strength))
+      .map((part) => ({ ...part, variance: part.variance * TRUSTED_VARIANCE ** strength }));
   return { verdict, about };
 }
 
@@ -107,18 +116,18 @@ export function appraiserFor(
   );
 
   const appraise = (site: Site, depth: Depth): Prospect | undefined => {
-    const { verdict, about } = beliefsAt(knowledge, site, depth);
+    const { verdict, about: withNoise } = beliefsAt(knowledge, site, depth);
+    // A lucky run of a live server is no gain, whereas a row of a table is what it is.
+    const about = (metric: Metric) =>
+      problem.candidates.kind === "table"
+        ? withNoise(metric)
+        : withNoise(metric).map((part) => ({ ...part, noise: 0 }));
     const known = knownWorth(site);
     const worth =
       known === undefined
-        ? about(THROUGHPUT).map((part) => ({
-            ...part,
-            mean: part.mean - logResource(site),
-            // A lucky run of a live server is no gain, whereas a row of a table is what it is.
-            noise: problem.candidates.kind === "table" ? part.noise : 0,
-          }))
+        ? about(THROUGHPUT).map((part) => ({ ...part, mean: part.mean - logResource(site) }))
         : [{ weight: 1, mean: known, variance: 0, noise: 0 }];
-    const checks = [...limits, ...(site.load?.kind === "rate" ? [KEEPING_UP] : [])]
+    const checks = constraintsAt(site, limits)
       .map((constraint) => ({ constraint, belief: about(constraint.metric) }))
       .filter(({ belief }) => belief.length > 0);
     if (worth.length === 0 || (checks.length === 0 && observed.length === 0)) return undefined;
@@ -133,13 +142,19 @@ export function appraiserFor(
           (Math.exp(centreOf(belief)) / limit) ** (isFloor ? -1 : 1),
       );
     const common = { site, passChance, verdict, strain: Math.max(0, ...ratios) };
-    if (!incumbent)
-      return { ...common, chance: passChance, gain: passChance ** TUNE.power * Math.exp(centreOf(worth)) };
+    if (!incumbent) return { ...common, chance: passChance, prize: Math.exp(centreOf(worth)) };
     const bar = incumbent.log + Math.log1p(MARGIN);
     const beats = 1 - chanceBelow(worth, bar);
-    const chance = unhindered * chanceOfAll([...chances, beats]);
-    const size = MARGIN + expectedExcess(worth, bar) / Math.max(beats, 1e-12);
-    return { ...common, chance, gain: chance ** TUNE.power * size };
+    const extra = Math.max(0, overheadsOf(site) - overheadsOf(incumbent.observed.site));
+    const chance = unhindered * HANDICAP ** extra * chanceOfAll([...chances, beats]);
+    const prize = MARGIN + expectedExcess(worth, bar) / Math.max(beats, 1e-12);
+    return { ...common, chance, prize };
   };
-  return { incumbent, knownWorth, appraise };
+  const leastUsefulLoad = (site: Site) => {
+    const worth = knownWorth(site);
+    return incumbent && worth !== undefined
+      ? pressureOf(site) * Math.exp(incumbent.log - worth) * (1 + MARGIN)
+      : 0;
+  };
+  return { incumbent, leastUsefulLoad, appraise };
 }

@@ -1,16 +1,12 @@
 /** Ranks the open trials by expected gain for their cost. The parametric surface screens; the simulator runs a shortlist. */
-import { varyingKnobs } from "../core/cell.js";
 import { groupBy, isDefined } from "../core/collections.js";
-import type { Setup } from "../core/point.js";
-import { distanceBetween, type Place, pressureOf } from "../surface/sites.js";
+import { gpusOf, type Setup } from "../core/point.js";
+import { distanceBetween, pressureOf, type Site } from "../surface/sites.js";
 import { thinned } from "../trust/modes.js";
-import { constraintsOf } from "./constraints.js";
-import { candidateSetups, groundOf, type Knowledge, learn, namerOf, observeAll } from "./knowledge.js";
 import { climb } from "./ladder.js";
-import { obstaclesOf } from "./obstacles.js";
-import { type Option, optionsIn, type Situation } from "./options.js";
-import { appraiserFor, type Depth, type Prospect } from "./prospects.js";
-import type { History, Problem } from "./types.js";
+import { type Option, optionsIn } from "./options.js";
+import type { Depth, Prospect } from "./prospects.js";
+import type { Situation } from "./situation.js";
 
 export interface Lead extends Prospect {
   readonly option: Option;
@@ -21,62 +17,6 @@ export interface Lead extends Prospect {
   readonly merit: number;
 }
 
-export const TUNE = {
-  stop: 0.01,
-  hopeless: 0.002,
-  restart: 3,
-  spaceStop: 0.03,
-  bigGain: 0.15,
-  overlap: 0.9,
-  growth: 2,
-  least: 0.0003,
-};
-/** How many options the simulator looks at in one go, and in all. A row takes one load, and a cell several. */
-const SHORTLIST = { table: { batch: 32, most: 256 }, space: { batch: 16, most: 96 } };
-
-/** Calibrating is the dearest step, so a search repeats it only when its points have grown by a set factor. */
-function calibratedAfter(points: number): number {
-  let settled = 1;
-  while (Math.ceil(settled * TUNE.growth) <= points) settled = Math.ceil(settled * TUNE.growth);
-  return settled;
-}
-
-/** `trial`: a measurer will run the result and must prove it. `advice`: the user will, with a tool of their own. */
-export function situationOf(problem: Problem, history: History, purpose: "trial" | "advice"): Situation {
-  const ground = groundOf(problem);
-  const { measurements } = history;
-  const all = observeAll(ground, measurements);
-  const settled = purpose === "trial" ? calibratedAfter(all.length) : all.length;
-  const observed = all.map((one, i) => ({ ...one, isRecent: i >= settled }));
-  const knowledge = learn(ground, observed, namerOf(problem, measurements));
-  const isLive = purpose === "trial" && problem.candidates.kind === "space";
-  const fromTrials = knowledge.observed.filter(({ measurement }) => measurement.basis !== undefined);
-  const hasResults = history.asked > history.failures.length + history.pending.length;
-  // The winner of a live search must come from a trial. A measurer of the user's own may leave its results unmarked.
-  const counted = isLive && (fromTrials.length > 0 || !hasResults) ? fromTrials : knowledge.observed;
-  const mustProve = isLive && !measurements.some(({ basis }) => basis === "simulated");
-  const obstacles = obstaclesOf(knowledge, history.failures, () => varyingKnobs(candidateSetups(problem)));
-  const appraiser = appraiserFor(knowledge, counted, constraintsOf(problem.slo, mustProve), obstacles);
-  return { knowledge, history, counted, obstacles, appraiser };
-}
-
-/** The best options, and the best for each value of each knob: the screen knows too little to drop a whole kind. */
-function inShortlistOrder(options: readonly Option[], { problem }: Knowledge): Option[] {
-  if (problem.candidates.kind === "table") return [...options];
-  const seen = new Set<string>();
-  const groups = groupBy(options, ({ place }) => {
-    const before = seen.size;
-    for (const [knob, value] of place.coordinates) seen.add(`${knob}=${value}`);
-    return seen.size > before;
-  });
-  const [novel = [], others = []] = [groups.get(true), groups.get(false)];
-  const alternating = Array.from({ length: Math.max(novel.length, others.length) }, (_, i) => [
-    novel[i],
-    others[i],
-  ]);
-  return alternating.flat().filter(isDefined);
-}
-
 export interface Survey {
   /** By falling merit. */
   readonly leads: readonly Lead[];
@@ -85,76 +25,105 @@ export interface Survey {
   readonly options: readonly Option[];
 }
 
+/**
+ * The least chance for which a trial is run. A space has more to lose: its trials take minutes, and its many
+ * near-equal cells would never all fall below a table's bar. With nothing passing yet, long shots are worth more.
+ */
+const LEAST_CHANCE = { table: 0.01, space: 0.03, withoutIncumbent: 0.002 };
+/** A row that would gain more than this share needs a proportionately smaller chance. */
+const LARGE_PRIZE = 0.15;
+/** A trial on a fresh server, in trials on a running one. A restart costs more, but later trials share it. */
+const RESTART_COST = 3;
+/** Below this chance by the screen, whose intervals are the widest, an option is not simulated. */
+const SCREENED_OUT = 0.0003;
+/** How many options the simulator looks at in one go, and in all. A row takes one load, and a cell several. */
+const SHORTLIST = { table: { batch: 32, most: 256 }, space: { batch: 16, most: 96 } };
+/** A pending trial takes this share of its twin's use, less as their cells and the logs of their loads part. */
+const OVERLAP = { twin: 0.95, loadReach: 0.2 };
+/** Keeps side-by-side trials in different cells, unless one cell is far ahead. */
+const SAME_CELL_PENDING = 0.3;
+
+/**
+ * Running servers first, as their trials are cheap. Then the best options take turns with the best for each value
+ * of each knob, because the screen knows too little to drop a whole kind of cell.
+ */
+function inShortlistOrder(options: readonly Option[], { knowledge, running }: Situation): readonly Option[] {
+  if (knowledge.problem.candidates.kind === "table") return options;
+  const seen = new Set<string>();
+  const groups = groupBy(options, ({ place }) => {
+    const before = seen.size;
+    for (const [knob, value] of place.coordinates) seen.add(`${knob}=${value}`);
+    return running.has(place.cell) ? "running" : seen.size > before ? "novel" : "other";
+  });
+  const [novel = [], others = []] = [groups.get("novel"), groups.get("other")];
+  const turns = options.flatMap((_, i) => [novel[i], others[i]]).filter(isDefined);
+  return [...(groups.get("running") ?? []), ...turns];
+}
+
+function chanceNeeded({ appraiser, knowledge }: Situation, prize: number, cost: number): number {
+  if (!appraiser.incumbent) return LEAST_CHANCE.withoutIncumbent;
+  if (knowledge.problem.candidates.kind === "space") return LEAST_CHANCE.space * cost;
+  return LEAST_CHANCE.table / Math.max(1, prize / LARGE_PRIZE);
+}
+
+/** The share of a trial's use that is left once the pending ones are in. */
+function noveltyOf(site: Site, pending: readonly Site[]): number {
+  const perGpu = (one: Site) => Math.log(pressureOf(one) / gpusOf(one.place.setup));
+  return pending.reduce((left, other) => {
+    const loadsApart = Math.abs(perGpu(site) - perGpu(other)) / OVERLAP.loadReach;
+    const overlap = OVERLAP.twin * Math.exp(-distanceBetween(site.place, other.place) - loadsApart);
+    return left * (1 - overlap) * (site.place.cell === other.place.cell ? SAME_CELL_PENDING : 1);
+  }, 1);
+}
+
+/** The option's best load, sought from `from`. */
+function leadOf(situation: Situation, option: Option, depth: Depth, from: number): Lead | undefined {
+  const { knowledge, appraiser, pending, running } = situation;
+  const isSpace = knowledge.problem.candidates.kind === "space";
+  const cost = isSpace && !running.has(option.place.cell) ? RESTART_COST : 1;
+  const isFirstLook = depth === "screen" || knowledge.observed.length === 0;
+  const { prospect, merit } = climb(option.loads, from, isFirstLook ? 2 : 1.2, (load) => {
+    const prospect = appraiser.appraise(option.siteAt(load), depth);
+    if (!prospect) return { merit: Number.NEGATIVE_INFINITY, prospect };
+    const { chance, prize, site } = prospect;
+    const shortfall = chance / chanceNeeded(situation, prize, cost) - 1;
+    // Where any load can be tried, a bold step can still follow a sure one, so the chance counts twice.
+    const gain = prize * chance ** (isSpace ? 2 : 1) * noveltyOf(site, pending);
+    return { merit: shortfall < 0 ? shortfall : gain / cost, prospect };
+  });
+  if (!prospect) return undefined;
+  return { ...prospect, option, setup: option.setupAt(prospect.site), merit, isWorthwhile: merit >= 0 };
+}
+
+function byMerit(leads: readonly (Lead | undefined)[]): Lead[] {
+  return leads.filter(isDefined).sort((a, b) => b.merit - a.merit);
+}
+
 export function survey(situation: Situation): Survey {
-  const { knowledge, history, appraiser } = situation;
-  const { kind } = knowledge.problem.candidates;
-  const running = new Set(history.running.map((cell) => knowledge.siteOf(cell).place.cell));
-  const pending = history.pending.map((setup) => knowledge.siteOf(setup).place);
-  /** What is left to learn in a cell once the pending trials are in. */
-  const novelty = (place: Place) =>
-    pending.reduce(
-      (left, other) => left * (1 - TUNE.overlap * Math.exp(-2 * distanceBetween(place, other))),
-      1,
-    );
-
-  const leadOf = (option: Option, depth: Depth, from: number): Lead | undefined => {
-    const cost = kind === "space" && !running.has(option.place.cell) ? TUNE.restart : 1;
-    const bar = appraiser.incumbent ? (kind === "space" ? TUNE.spaceStop : TUNE.stop) * cost : TUNE.hopeless;
-    const value = novelty(option.place) / cost;
-    const best = climb(
-      option.loads,
-      from,
-      depth === "screen" || knowledge.observed.length === 0 ? 2 : 1.2,
-      (load) => {
-        const prospect = appraiser.appraise(option.siteAt(load), depth);
-        if (!prospect) return { merit: Number.NEGATIVE_INFINITY, prospect };
-        const shortfall =
-          (prospect.chance / bar) *
-            (appraiser.incumbent ? Math.max(1, prospect.gain / prospect.chance / TUNE.bigGain || 0) : 1) -
-          1;
-        return { merit: shortfall < 0 ? shortfall : prospect.gain * value, prospect };
-      },
-    );
-    const { prospect, merit } = best;
-    return (
-      prospect && {
-        ...prospect,
-        option,
-        setup: option.setupAt(prospect.site),
-        merit,
-        isWorthwhile: merit >= 0,
-      }
-    );
-  };
-  const byMerit = (leads: readonly (Lead | undefined)[]) =>
-    leads.filter(isDefined).sort((a, b) => b.merit - a.merit);
-
+  const { problem } = situation.knowledge;
   const options = optionsIn(situation);
-  const screened = byMerit(options.map((option) => leadOf(option, "screen", option.guess)));
-  if (knowledge.problem.trust.mode === "never") return { leads: screened, screened: [], options };
+  const screened = byMerit(options.map((option) => leadOf(situation, option, "screen", option.guess)));
+  if (problem.trust.mode === "never") return { leads: screened, screened: [], options };
 
-  const { batch, most } = SHORTLIST[kind];
-  const plausible = screened.filter(({ chance }, i) => i === 0 || chance >= TUNE.least);
+  const { batch, most } = SHORTLIST[problem.candidates.kind];
+  const plausible = screened.filter(({ chance }, i) => i === 0 || chance >= SCREENED_OUT);
   const starts = new Map(plausible.map(({ option, site }) => [option, pressureOf(site)]));
+  // With no measurement there is no screen, and the simulator sees an even sample in one go.
   const queue =
-    screened.length > 0 ? inShortlistOrder([...starts.keys()], knowledge) : thinned(options, most / 2);
-  // Another load on a running server is cheap, so it is always looked at.
-  const isRunning = ({ place }: Option) => kind === "space" && running.has(place.cell);
-  queue.sort((a, b) => Number(isRunning(b)) - Number(isRunning(a)));
+    screened.length > 0 ? inShortlistOrder([...starts.keys()], situation) : thinned(options, most / 2);
+  const size = screened.length > 0 ? batch : queue.length;
+
   let leads: Lead[] = [];
   const judged = new Set<Option>();
-  let done = 0;
-  while (done < Math.min(most, queue.length) && !leads[0]?.isWorthwhile) {
-    const next = queue.slice(done, screened.length > 0 ? done + batch : undefined);
-    done += next.length;
-    leads = byMerit([
-      ...leads,
-      ...next.map((option) => leadOf(option, "simulated", starts.get(option) ?? option.guess)),
-    ]);
+  for (let done = 0; done < Math.min(most, queue.length) && !leads[0]?.isWorthwhile; done += size) {
+    const simulated = queue
+      .slice(done, done + size)
+      .map((option) => leadOf(situation, option, "simulated", starts.get(option) ?? option.guess));
+    leads = byMerit([...leads, ...simulated]);
     // Verdicts take calibrations, so they are sought only for a trial that would otherwise be run.
     for (let [top] = leads; top?.isWorthwhile && !judged.has(top.option); [top] = leads) {
       judged.add(top.option);
-      leads = byMerit([leadOf(top.option, "trusted", pressureOf(top.site)), ...leads.slice(1)]);
+      leads = byMerit([leadOf(situation, top.option, "trusted", pressureOf(top.site)), ...leads.slice(1)]);
     }
   }
   const refined = new Set(leads.map(({ option }) => option));

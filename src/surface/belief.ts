@@ -15,9 +15,11 @@ export interface Component {
 
 export type Belief = readonly Component[];
 
-export const TAIL = { width: 0.8 };
+/** At this multiple of the standard deviation, the 90% interval is about that of a normal distribution. */
+const WIDTH = 0.8;
+
 function widthOf({ variance, noise }: Omit<Component, "weight">): number {
-  return TAIL.width * Math.sqrt(variance + noise) + 1e-9;
+  return WIDTH * Math.sqrt(variance + noise) + 1e-9;
 }
 
 export function centreOf(belief: Belief): number {

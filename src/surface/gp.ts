@@ -20,11 +20,11 @@ export interface Regression {
 /** Multiples of the noise variance, with the log of each one's prior odds. */
 const NOISE_LEVELS = [
   { noisiness: 1, logPrior: 0 },
-  { noisiness: 9, logPrior: -2 },
-  { noisiness: 81, logPrior: -4 },
+  { noisiness: 9, logPrior: -2.5 },
+  { noisiness: 81, logPrior: -5 },
 ];
 /** The prior on the scale is worth this many points. */
-export const TUNE = { nu: 5, odds: 2.5, step: 9 };
+const SCALE_PRIOR_POINTS = 5;
 /** A point further than this many standard deviations from what the others predict is an outlier. */
 const OUTLIER_SIGMAS = 3;
 const MAX_OUTLIER_SHARE = 0.25;
@@ -68,9 +68,9 @@ function solve(
   const factor = new CholeskyDecomposition(matrix).lowerTriangularMatrix;
   const lower = values.map((_, i) => Float64Array.from(factor.getRow(i)));
   const whitened = forwardSolve(lower, values);
-  const scale = (TUNE.nu + dot(whitened, whitened)) / (TUNE.nu + n);
+  const scale = (SCALE_PRIOR_POINTS + dot(whitened, whitened)) / (SCALE_PRIOR_POINTS + n);
   const logDeterminant = lower.reduce((total, row, i) => total + 2 * Math.log(row[i] as number), 0);
-  const logLikelihood = -0.5 * (logDeterminant + (TUNE.nu + n) * Math.log(scale));
+  const logLikelihood = -0.5 * (logDeterminant + (SCALE_PRIOR_POINTS + n) * Math.log(scale));
   return { lower, whitened, scale, logLikelihood };
 }
 
@@ -96,9 +96,7 @@ export function regress(
   values: readonly number[],
 ): Regression {
   if (values.length === 0) return { scale: 1, noisiness: 1, at: (_, variance) => ({ mean: 0, variance }) };
-  const levels = [0, 1, 2].map((k) => {
-    const noisiness = TUNE.step ** k;
-    const logPrior = -TUNE.odds * k;
+  const levels = NOISE_LEVELS.map(({ noisiness, logPrior }) => {
     const noise = noiseVariances.map((variance) => variance * noisiness);
     return { noisiness, logPrior, noise, solution: solve(covariance, noise, values) };
   });

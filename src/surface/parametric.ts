@@ -1,8 +1,8 @@
 /**
- * The parametric trend: a fluid model of a batching server that needs to know neither model nor GPU.
+ * The parametric trend: a fluid model of a batching server that works even when model and GPU are unknown.
  *
- *   time(part)  = serial + work / (TP · bandwidth), for a decode step, one more sequence in it, and a prefill
- *   TPOT(b)     = step + perSequence · b^γ, with b sequences running, up to the slots or the KV cache
+ *   a step takes serial time, plus the weights and tokens over TP · bandwidth
+ *   TPOT(b) = step + experts(b) + perSequence · b^γ, with b sequences running, up to the slots or the KV cache
  *   closed loop:  TTFT = prefill · (1 + crowding · b^η), plus the wait for a slot by Little's law
  *   open loop:    b = rate · time in the batch; the wait is Akçelik's, which stays finite past capacity
  *
@@ -13,7 +13,7 @@ import { fitLeastSquares, sumOfSquares } from "../core/least-squares.js";
 import { gpusOf } from "../core/point.js";
 import { clamp } from "../core/stats.js";
 import { type LatencyMetric, type Metric, MISS_FLOOR, observe, percentOf } from "./metrics.js";
-import { pressureOf, type Site } from "./sites.js";
+import { hasConnector, pressureOf, type Site } from "./sites.js";
 import type { Sample, Trend } from "./surface.js";
 
 /** Each parameter's typical value, and the standard deviation of its logarithm across deployments. */
@@ -98,8 +98,8 @@ function stateAt(p: Parameters, { place, load }: Site): State {
   const tokenMs = (p.compute * msPerBit * weights.computeBits * model.activeParameters) / RIDGE_TOKENS;
   const serialMs =
     p.serialMs * (1 + p.allReduce * Math.log2(tp)) * (gpuIsKnown ? 1 : Math.sqrt(p.unknownGpu));
-  const hasConnector = setup.kv_connector !== undefined && setup.kv_connector !== "none";
-  const extra = (setup.enforce_eager ? p.eager : 0) + (hasConnector ? p.connector : 0);
+
+  const extra = (setup.enforce_eager ? p.eager : 0) + (hasConnector(setup) ? p.connector : 0);
   const stepMs = readMs + serialMs * (1 + extra);
   const promptMs = inputLen * (tokenMs + serialMs * p.tokenSerial);
   const cacheMs = (readMs * (inputLen + outputLen / 2)) / CACHED_TOKENS_PER_WEIGHTS;

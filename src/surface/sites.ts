@@ -3,6 +3,7 @@ import { type Layout, layoutOf } from "../catalog/memory.js";
 import { type WeightFormat, weightFormatOf } from "../catalog/precision.js";
 import { cellKey } from "../core/cell.js";
 import type { Context } from "../core/context.js";
+import { cached } from "../core/lazy.js";
 import { type Load, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
 import { type Hardware, hardwareOf } from "../sim/stand-ins.js";
 
@@ -56,9 +57,7 @@ export function siteFinder(context: Context): (point: Point) => Site {
   const places = new Map<string, Place>();
   return (point) => {
     const setup = partOf(point, "scenario", "knob", "price");
-    const key = JSON.stringify(setup);
-    const place = places.get(key) ?? placeOf(setup, context);
-    places.set(key, place);
+    const place = cached(places, JSON.stringify(setup), () => placeOf(setup, context));
     return { place, load: loadOf(point) };
   };
 }
@@ -109,6 +108,10 @@ export function distanceBetween(a: Place, b: Place): number {
 /** The load as one number. When all requests come at once, the limit on sequences sets the pressure. */
 export function pressureOf({ place, load }: Site): number {
   return load && load.kind !== "all-at-once" ? load.value : (place.setup.max_num_seqs ?? 1);
+}
+
+export function hasConnector({ kv_connector: connector = "none" }: Setup): boolean {
+  return connector !== "none";
 }
 
 export function setupAt({ place, load }: Site): Setup {

@@ -5,6 +5,7 @@
  * trend expects it to at a somewhat different load. It is multiplied by the trend's slope, so intervals are
  * narrow where load hardly matters and wide near saturation, and a saturated point bends little else.
  */
+import { cached } from "../core/lazy.js";
 import type { Point } from "../core/point.js";
 import type { Component } from "./belief.js";
 import { regress } from "./gp.js";
@@ -41,14 +42,14 @@ interface Doubt {
  * Round figures near those that best predict held-out rows of public benchmark tables from up to a dozen others,
  * with a calibrated simulator as the trend. The data rescales them.
  */
-export const LOAD_ERROR: Parts = { shared: 0.15, byRegion: 0.1, byCell: 0.1, byLoad: 0.1, byBoth: 0.1 };
+const LOAD_ERROR: Parts = { shared: 0.15, byRegion: 0.1, byCell: 0.1, byLoad: 0.1, byBoth: 0.1 };
 /** Decode speed is steady, and repeats to a percent or two. */
-export const STEADY: Doubt = {
+const STEADY: Doubt = {
   level: { shared: 0.1, byRegion: 0.06, byCell: 0.06, byLoad: 0.08, byBoth: 0.05 },
   noise: 0.02,
 };
 /** Time to first token also depends on how arrivals happen to collide. */
-export const JUMPY: Doubt = {
+const JUMPY: Doubt = {
   level: { shared: 0.2, byRegion: 0.1, byCell: 0.06, byLoad: 0.15, byBoth: 0.14 },
   noise: 0.04,
 };
@@ -58,7 +59,14 @@ const CAPACITY_ONLY: Doubt = {
   noise: 0.005,
 };
 
-export const TUNE = { loadReach: 2.5, rateReach: 1.5, maxSlope: 4, region: 4, strange: 3 };
+/** Errors of kind `byRegion` reach this many times further than those of kind `byCell`. */
+const REGION = 4;
+/** Doublings of the load over which errors stay alike. An open loop goes from idle to saturated in fewer. */
+const LOAD_REACH = { rate: 1.5, other: 2.5 };
+/** At a cliff the trend's slope says only that it is a cliff. */
+const MAX_SLOPE = 4;
+/** Widens the priors for a server that the trends were not made for. */
+const STRANGE = 3;
 /** Added where the samples state only other statistics of the latency. */
 const STAND_IN_SD = 0.3;
 /** The step in load over which the trend's slope is taken. */
@@ -91,8 +99,8 @@ function locate(trendOf: Trend, site: Site, metric: Metric): Located | undefined
     // Throughput that rises in step with the load is the part that needs no guessing.
     slope = Math.abs((next - trend) / Math.log(step) - (metric.family === "throughput" ? 1 : 0));
   }
-  const position = Math.log2(pressureOf(site)) / (load?.kind === "rate" ? TUNE.rateReach : TUNE.loadReach);
-  return { site, trend, slope: Math.min(slope, TUNE.maxSlope), position };
+  const position = Math.log2(pressureOf(site)) / (load?.kind === "rate" ? LOAD_REACH.rate : LOAD_REACH.other);
+  return { site, trend, slope: Math.min(slope, MAX_SLOPE), position };
 }
 
 /** Matérn 3/2. */
@@ -105,7 +113,7 @@ type Likeness = readonly [cell: number, region: number];
 
 function likenessOf(a: Place, b: Place): Likeness {
   const distance = distanceBetween(a, b);
-  return [likeness(distance), likeness(distance / TUNE.region)];
+  return [likeness(distance), likeness(distance / REGION)];
 }
 
 function covarianceOf({ level }: Doubt, a: Located, b: Located, [cells, region]: Likeness): number {
@@ -124,6 +132,7 @@ function isStrange({ hardware, setup }: Place): boolean {
   return !isKnown || !/vllm|sglang|trt|tensorrt/i.test(String(setup.engine ?? "vllm"));
 }
 
+/** `spread` multiplies the prior standard deviations: it is larger for a cruder trend. */
 export function fitSurface(
   samples: readonly Sample[],
   metric: Metric,
@@ -131,7 +140,7 @@ export function fitSurface(
   spread: number,
 ): Surface {
   const doubt = doubtOf(metric);
-  const amplitude = (spread * (samples.some(({ site }) => isStrange(site.place)) ? TUNE.strange : 1)) ** 2;
+  const amplitude = (spread * (samples.some(({ site }) => isStrange(site.place)) ? STRANGE : 1)) ** 2;
   const data = samples.flatMap(({ site, point }) => {
     const seen = observe(point, metric);
     const at = seen && locate(trend, site, seen.metric);
@@ -140,8 +149,7 @@ export function fitSurface(
   const cellLikeness = new Map<Place, Likeness[]>();
   const covariances = (at: Located) => {
     const { place } = at.site;
-    const cells = cellLikeness.get(place) ?? data.map(({ site }) => likenessOf(place, site.place));
-    cellLikeness.set(place, cells);
+    const cells = cached(cellLikeness, place, () => data.map(({ site }) => likenessOf(place, site.place)));
     return Float64Array.from(
       cells,
       (alike, i) => amplitude * covarianceOf(doubt, at, data[i] as Located, alike),

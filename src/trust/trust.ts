@@ -1,6 +1,7 @@
 /** Where the simulator can be believed: verdicts for measured cells, and what the cells near them inherit. */
 import { groupBy, isDefined, uniqueBy } from "../core/collections.js";
 import { formatNumber } from "../core/format.js";
+import { cached, once } from "../core/lazy.js";
 import { gpusOf, type Point, type Setup } from "../core/point.js";
 import type { Slo } from "../core/slo.js";
 import type { TrustConfig } from "../core/study.js";
@@ -46,14 +47,6 @@ interface MeasuredCell {
   readonly place: Place;
   readonly lineage: string;
   check(): Checked;
-}
-
-function once<Value>(compute: () => Value): () => Value {
-  let kept: { value: Value } | undefined;
-  return () => {
-    kept ??= { value: compute() };
-    return kept.value;
-  };
 }
 
 /** What trust never crosses, beside the scenario. */
@@ -194,12 +187,11 @@ export function assessTrust(inputs: TrustInputs): Trust {
   };
 
   const verdicts = new Map<string, CellVerdict>();
-  const verdictFor = (place: Place): CellVerdict => {
-    const own = byKey.get(place.cell);
-    const verdict = verdicts.get(place.cell) ?? (own ? ownVerdict(own) : inheritedVerdict(place));
-    verdicts.set(place.cell, verdict);
-    return verdict;
-  };
+  const verdictFor = (place: Place): CellVerdict =>
+    cached(verdicts, place.cell, () => {
+      const own = byKey.get(place.cell);
+      return own ? ownVerdict(own) : inheritedVerdict(place);
+    });
 
   const comparisons = once(() => {
     const all = measured.flatMap(({ check }) => check().comparisons);

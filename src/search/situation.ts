@@ -1,0 +1,54 @@
+/** Where a search stands: what it has learnt, what counts as tried, and what is in flight. */
+import type { Site } from "../surface/sites.js";
+import type { Observed } from "../trust/held-out.js";
+import { constraintsOf } from "./constraints.js";
+import { groundOf, type Knowledge, learn, namerOf, observeAll } from "./knowledge.js";
+import { type Obstacles, obstaclesOf } from "./obstacles.js";
+import { type Appraiser, appraiserFor } from "./prospects.js";
+import type { History, Problem } from "./types.js";
+
+export interface Situation {
+  readonly knowledge: Knowledge;
+  /** The points that need no trial again, and among which the incumbent is found. */
+  readonly counted: readonly Observed[];
+  /** Trials that failed through the cell or the load. */
+  readonly failed: readonly Site[];
+  readonly pending: readonly Site[];
+  /** The keys of the cells whose server is up. */
+  readonly running: ReadonlySet<string>;
+  readonly asked: number;
+  readonly obstacles: Obstacles;
+  readonly appraiser: Appraiser;
+}
+
+/** `trial`: a measurer will run the result and must prove it. `advice`: the user will, with a tool of their own. */
+export function situationOf(problem: Problem, history: History, purpose: "trial" | "advice"): Situation {
+  const { measurements, failures, asked } = history;
+  const ground = groundOf(problem);
+  const results = Math.max(0, asked - failures.length - history.pending.length);
+  // Calibrating is the dearest step, so a search repeats it only when its results have doubled.
+  const recent = purpose === "trial" && results > 0 ? results - 2 ** Math.floor(Math.log2(results)) : 0;
+  const observed = observeAll(ground, measurements).map((one, i, all) => ({
+    ...one,
+    isRecent: i > 0 && i >= all.length - recent,
+  }));
+  const knowledge = learn(ground, observed, namerOf(problem, measurements));
+
+  const isLive = purpose === "trial" && problem.candidates.kind === "space";
+  const fromTrials = observed.filter(({ measurement }) => measurement.basis !== undefined);
+  // The winner of a live search must come from a trial. A measurer of the user's own may leave its results unmarked.
+  const counted = isLive && (fromTrials.length > 0 || results === 0) ? fromTrials : observed;
+  const mustProve = isLive && !measurements.some(({ basis }) => basis === "simulated");
+  const telling = failures.filter(({ cause }) => cause !== "infrastructure");
+  const obstacles = obstaclesOf(knowledge, telling);
+  return {
+    knowledge,
+    counted,
+    failed: telling.map(({ setup }) => ground.siteOf(setup)),
+    pending: history.pending.map(ground.siteOf),
+    running: new Set(history.running.map((cell) => ground.siteOf(cell).place.cell)),
+    asked,
+    obstacles,
+    appraiser: appraiserFor(knowledge, counted, constraintsOf(problem.slo, mustProve), obstacles),
+  };
+}
