@@ -1,4 +1,4 @@
-import { columnsOf, gpusOf, type Point, partOf, roleOf, type Value } from "./point.js";
+import { columnsOf, DESCRIPTIVE_KNOBS, gpusOf, type Point, partOf, roleOf, type Value } from "./point.js";
 
 /** One value for each knob. Changing cell restarts the server. */
 export type Cell = Point;
@@ -46,7 +46,7 @@ export const KNOB_ABBREVIATIONS: Readonly<Record<string, string>> = {
   gpu_memory_utilization: "gmu",
 };
 
-const SELF_NAMING = new Set(["gpu", "engine", "engine_version", "precision", "variant", "kv_connector"]);
+const SELF_NAMING = new Set([...DESCRIPTIVE_KNOBS, "kv_connector"]);
 
 function namePart(key: string, value: Value): string {
   if (key === "enforce_eager") return value ? "eager" : "noeager";

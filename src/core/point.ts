@@ -56,13 +56,18 @@ export const SCENARIO_KEYS = [
 
 export const LOAD_KEYS = ["request_rate", "concurrency"] as const;
 
-/** Knobs with a meaning of their own. `variant` is the part of a label that names no knob. */
-export const KNOWN_KNOBS = [
+/** Knobs that say where and with what a cell ran. No flag sets them. */
+export const DESCRIPTIVE_KNOBS: readonly string[] = [
   "gpu",
   "engine",
   "engine_version",
   "precision",
   "variant",
+];
+
+/** Knobs with a meaning of their own. `variant` is the part of a label that names no knob. */
+export const KNOWN_KNOBS = [
+  ...DESCRIPTIVE_KNOBS,
   "tp",
   "pp",
   "dp",

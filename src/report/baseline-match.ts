@@ -3,15 +3,13 @@ import { isDeepStrictEqual } from "node:util";
 import { findGpu } from "../catalog/gpus.js";
 import { varyingKnobs } from "../core/cell.js";
 import { InputError } from "../core/errors.js";
-import { columnsOf, type Point, partOf, roleOf, type Value } from "../core/point.js";
+import { columnsOf, DESCRIPTIVE_KNOBS, type Point, partOf, roleOf, type Value } from "../core/point.js";
 import { transferConfigOf } from "../measure/engines/connectors.js";
 import { defaultKnobs } from "../measure/engines/launch.js";
 import type { Ranked } from "../search/types.js";
 import { engineOf } from "./deployment.js";
 import type { Findings } from "./findings.js";
 
-/** No flag sets these, so a baseline that leaves them out is taken to share them with the recommendation. */
-const SURROUNDINGS = ["gpu", "engine", "engine_version", "precision", "variant"];
 const IMPLIED: Point = { tp: 1, pp: 1, dp: 1 };
 
 interface Match {
@@ -30,7 +28,7 @@ export function matchBaseline(best: Ranked, findings: Findings): Match {
   const wanted = { ...defaultsFor(best.point, findings), ...given };
   const compared = stated.filter((knob) => wanted[knob] !== undefined);
   const open = stated.filter(
-    (knob) => wanted[knob] === undefined && knob !== "gpus" && !SURROUNDINGS.includes(knob),
+    (knob) => wanted[knob] === undefined && knob !== "gpus" && !DESCRIPTIVE_KNOBS.includes(knob),
   );
 
   const matches = ranking.filter(
@@ -40,8 +38,9 @@ export function matchBaseline(best: Ranked, findings: Findings): Match {
       // Among several values of a flag whose default is unknown, any pick would be a guess.
       open.every((knob) => point[knob] === undefined || !varying.includes(knob)),
   );
+  // A baseline that names no GPU or build is taken to share them with the recommendation.
   const alongside = matches.filter(({ point }) =>
-    SURROUNDINGS.every((knob) => point[knob] === best.point[knob]),
+    DESCRIPTIVE_KNOBS.every((knob) => point[knob] === best.point[knob]),
   );
   return {
     matches: alongside.length > 0 ? alongside : matches,

@@ -2,10 +2,10 @@
 import { ruleOut } from "../catalog/fit.js";
 import { cellNamer } from "../core/cell.js";
 import { InputError } from "../core/errors.js";
-import { shellLine } from "../core/format.js";
 import type { Study } from "../core/study.js";
 import { checkEngine } from "../measure/engines/check.js";
 import { launchOf } from "../measure/engines/launch.js";
+import { launchLine } from "../report/deployment.js";
 import { type Origin, prepareRun } from "./prepare.js";
 import { problemOf, setupsOf } from "./problem.js";
 import { stateOf } from "./state.js";
@@ -31,12 +31,11 @@ export async function plannedLaunches(study: Study, origin: Origin): Promise<Pla
   checkEngine(engine, cells, { launcher, dryRun: true });
   const nameOf = cellNamer(cells);
   return cells.map((cell) => {
-    const { argv, env } = launchOf(engine, cell, SHOWN_ADDRESS);
-    const variables = Object.entries(env).map(([name, value]) => `${name}=${shellLine([value])}`);
+    const launch = launchOf(engine, cell, SHOWN_ADDRESS);
     return {
       cell: nameOf(cell),
-      command: [...variables, shellLine(argv)].join(" "),
-      argv,
+      command: launchLine(launch, engine),
+      argv: launch.argv,
       ruled_out: ruleOut(cell, context),
     };
   });

@@ -1,7 +1,14 @@
 /** From a study's engine and a setup to the command that serves it. No word ever passes through a shell. */
 import { type Cell, cellOf } from "../../core/cell.js";
 import { InputError, remedyForWord } from "../../core/errors.js";
-import { columnsOf, gpusOf, type Point, type Setup, type Value } from "../../core/point.js";
+import {
+  columnsOf,
+  DESCRIPTIVE_KNOBS,
+  gpusOf,
+  type Point,
+  type Setup,
+  type Value,
+} from "../../core/point.js";
 import type { EngineConfig } from "../../core/study.js";
 import type { Dialect, Flag, GpuSize } from "./dialect.js";
 import { llamacpp } from "./llamacpp.js";
@@ -42,8 +49,6 @@ export const UNKNOWN_MODEL = "MODEL";
 /** A template's `{flags}` are spelt as vLLM's, which is also what the simulated engine imitates. */
 const DIALECTS = { vllm, sglang, llamacpp, command: vllm, simulated: vllm };
 
-/** These say where and with what a cell ran, and no flag sets them. */
-const DESCRIPTIVE_KNOBS = new Set(["gpu", "engine", "engine_version", "precision", "variant", "gpus"]);
 const FLAGS_PLACEHOLDER = "{flags}";
 
 export function dialectOf(kind: EngineConfig["kind"]): Dialect {
@@ -80,7 +85,7 @@ export function flagsOf(engine: EngineConfig, setup: Setup): KnobFlag[] {
   const { command = [], args = [], env = {} } = engine;
   const placed = placeholdersIn([...command, ...args, ...Object.values(env)]);
   const knobs = columnsOf([cellOf(setup)]).filter(
-    (knob) => !DESCRIPTIVE_KNOBS.has(knob) && !placed.includes(knob),
+    (knob) => !DESCRIPTIVE_KNOBS.includes(knob) && knob !== "gpus" && !placed.includes(knob),
   );
   const dialect = dialectOf(engine.kind);
   const flags = new Map<string, KnobFlag>();

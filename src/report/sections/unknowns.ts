@@ -92,6 +92,17 @@ function gap(best: Ranked, findings: Findings): Unknown | undefined {
     failing !== undefined &&
     (failing < load.value * WIDE_GAP || (load.kind === "concurrency" && failing - load.value < 2));
   if (isTight) return undefined;
+  const unproven = curveOf(best, findings).find(
+    (other) => other.load > load.value && other.ranked.result !== "fail",
+  );
+  if (unproven) {
+    const { point } = unproven.ranked;
+    return {
+      what: `Whether this cell also holds ${formatLoad(point)}, which was measured but not proven`,
+      remedy: "To measure it again",
+      line: findings.commandFor?.(setupOf(point)),
+    };
+  }
   const setup = atLoad(best.point, load.kind, between);
   const range = above
     ? `between ${formatLoad(best.point)} and ${formatLoad(above.point)}`
