@@ -7,7 +7,7 @@ import { levenbergMarquardt } from "ml-levenberg-marquardt";
 
 type Vector = readonly number[];
 
-export interface LeastSquaresOptions {
+interface LeastSquaresOptions {
   /** The most Jacobians to compute. Default 30. */
   readonly maxIterations?: number;
   /** Stop once an iteration gains less than this share of the sum of squares. Default 1e-6. */
