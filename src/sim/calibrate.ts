@@ -16,8 +16,10 @@ import { simulate } from "./simulate.js";
 import type { Calibration, Coefficient, Simulator } from "./simulator.js";
 import { type Architecture, type Hardware, hardwareOf } from "./stand-ins.js";
 
-/** A score of coefficients gain little from more points than this. */
+/** Some twenty coefficients gain little from more points than this. */
 const MOST_POINTS = 24;
+/** Experts bring more freedom to the fit, so they must match clearly better. */
+const HANDICAP = { dense: 1, experts: 1.25 };
 /** A setup that leaves one of these unstated is taken to share it with the points, if they all agree on it. */
 const INHERITED_KEYS = ["model", "gpu", "engine", "engine_version", "precision", "input_len", "output_len"];
 
@@ -31,8 +33,14 @@ export function calibrate(measurements: readonly Measurement[], context: Context
   const mayBeEither =
     points.length > 1 && points.some((point) => hardwareOf(point, context).modelIs === "unknown");
   const architectures: Architecture[] = mayBeEither ? ["dense", "experts"] : ["dense"];
-  const fits = architectures.map((architecture) => fitWith(points, { context, architecture, warmedUp }));
-  const { factors, logs, observations, subjectOf } = minBy(fits, ({ loss }) => loss) as (typeof fits)[number];
+  const fits = architectures.map((architecture) => ({
+    ...fitWith(points, { context, architecture, warmedUp }),
+    architecture,
+  }));
+  const { factors, logs, observations, subjectOf } = minBy(
+    fits,
+    ({ loss, architecture }) => loss * HANDICAP[architecture],
+  ) as (typeof fits)[number];
 
   const inherited = INHERITED_KEYS.flatMap((key) => {
     const value = ran[0]?.[key];

@@ -27,6 +27,54 @@ const HOST: Powers = { layer_ms: 1, sequence_ms: 1, launch_ms: 1, request_ms: 1 
 const LINK: Powers = { link_bandwidth: -1, all_reduce_ms: 1 };
 const EVERYTHING: Powers = { ...MEMORY, ...ARITHMETIC, ...HOST, ...LINK };
 
+type Doubts = readonly (readonly [Powers, doubt: number])[];
+
+/** Even with its size known, a stand-in's attention and cache may be several times off. */
+function standInModel(doubt: number): Doubts {
+  return [
+    [{ ...MEMORY, ...ARITHMETIC }, doubt],
+    [HOST, doubt],
+    [ARITHMETIC, doubt],
+    [{ kv_bandwidth: -1 }, 1],
+    [{ attention_rate: -1 }, 1],
+    [{ kv_capacity: 1 }, 1],
+  ];
+}
+
+/** Catalog entries differ in efficiency by tens of percent; a stand-in, or a connector, by whole factors. */
+const LABEL_FACTORS = {
+  "known model": [
+    [MEMORY, 0.15],
+    [ARITHMETIC, 0.15],
+    [HOST, 0.15],
+  ],
+  "sized model": standInModel(0.3),
+  "unknown model": standInModel(0.8),
+  "known GPU": [
+    [MEMORY, 0.15],
+    [ARITHMETIC, 0.25],
+    [HOST, 0.25],
+    [LINK, 0.5],
+  ],
+  "unknown GPU": [
+    [EVERYTHING, 0.8],
+    [MEMORY, 0.5],
+    [ARITHMETIC, 0.7],
+    [LINK, 1],
+    [{ kv_capacity: 1 }, 1],
+  ],
+  build: [
+    [MEMORY, 0.1],
+    [ARITHMETIC, 0.15],
+    [HOST, 0.25],
+  ],
+  connector: [
+    [{ connector_step_ms: 1 }, 1.5],
+    [{ connector_token_ms: 1 }, 1.5],
+  ],
+} satisfies Record<string, Doubts>;
+const OVERALL: Factor = { name: "overall", powers: EVERYTHING, doubt: 0.2 };
+
 /** Knobs that name a build rather than set something that the simulator models. */
 const BUILD_KNOBS = ["engine", "engine_version", "precision", "variant", "kv_cache_dtype"];
 const MODELLED_KNOBS = new Set<string>(KNOWN_KNOBS.filter((knob) => !BUILD_KNOBS.includes(knob)));
@@ -59,33 +107,19 @@ export function factorsFor(subjects: readonly Subject[]): Factor[] {
   );
   const varies = (kind: number) => subjects.some(({ labels }) => labels[kind] !== subjects[0]?.labels[kind]);
   const own = new Map<string, Factor[]>();
-  const add = (label: string, ...factors: [Powers, number][]) =>
+  const add = (label: string, kind: keyof typeof LABEL_FACTORS) =>
     own.set(
       label,
-      factors.map(([powers, doubt]) => ({ powers, label, doubt })),
+      LABEL_FACTORS[kind].map(([powers, doubt]) => ({ powers, label, doubt })),
     );
   for (const { labels, hardware, uses } of subjects) {
     const [model, gpu, build, connector] = labels;
-    if (hardware.modelIs !== "known") {
-      const doubt = hardware.modelIs === "sized" ? 0.3 : 0.8;
-      add(
-        model,
-        [{ ...MEMORY, ...ARITHMETIC }, doubt],
-        [HOST, doubt],
-        [ARITHMETIC, doubt],
-        [{ kv_bandwidth: -1 }, 1],
-        [{ attention_rate: -1 }, 1],
-        [{ kv_capacity: 1 }, 1],
-      );
-    } else if (varies(0)) add(model, [MEMORY, 0.15], [ARITHMETIC, 0.15], [HOST, 0.15]);
-    if (!hardware.gpuIsKnown)
-      add(gpu, [EVERYTHING, 0.8], [MEMORY, 0.5], [ARITHMETIC, 0.7], [LINK, 1], [{ kv_capacity: 1 }, 1]);
-    else if (varies(1)) add(gpu, [MEMORY, 0.15], [ARITHMETIC, 0.25], [HOST, 0.25], [LINK, 0.5]);
-    if (varies(2)) add(build, [MEMORY, 0.1], [ARITHMETIC, 0.15], [HOST, 0.25]);
-    if (uses.includes("connector_step_ms"))
-      add(connector, [{ connector_step_ms: 1 }, 1.5], [{ connector_token_ms: 1 }, 1.5]);
+    if (hardware.modelIs !== "known" || varies(0)) add(model, `${hardware.modelIs} model`);
+    if (!hardware.gpuIsKnown || varies(1)) add(gpu, hardware.gpuIsKnown ? "known GPU" : "unknown GPU");
+    if (varies(2)) add(build, "build");
+    if (uses.includes("connector_step_ms")) add(connector, "connector");
   }
-  return [...shared, { name: "overall", powers: EVERYTHING, doubt: 0.2 }, ...[...own.values()].flat()];
+  return [...shared, OVERALL, ...[...own.values()].flat()];
 }
 
 export function appliesTo({ label }: Factor, labels: readonly string[]): boolean {

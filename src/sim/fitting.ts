@@ -25,7 +25,7 @@ export interface Observation {
   readonly uses: readonly CoefficientName[];
 }
 
-export interface Fit {
+interface Fit {
   /** Of each factor. */
   readonly logs: readonly number[];
   /** Where the prior of each factor is centred. */

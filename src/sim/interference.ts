@@ -44,7 +44,7 @@ export function fitPrefillCurve(rows: readonly InterferenceRow[]): (tokens: numb
   return (tokens) => curve(fitted, tokens);
 }
 
-export interface DisaggregationQuestion {
+interface DisaggregationQuestion {
   readonly rows: readonly InterferenceRow[];
   readonly workload: Pick<Workload, "inputLen" | "outputLen">;
   /** Requests/s that one server takes. In closed loop, its request throughput. */

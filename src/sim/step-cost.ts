@@ -24,6 +24,8 @@ export interface StepCost {
 
 const ACTIVATION_BYTES = 2;
 const LARGEST_GRAPH_TOKENS = 512;
+/** One 400 Gb/s adapter to a GPU, as prefill and decode workers often sit on different machines. */
+const NETWORK_GB_S = 50;
 /** Experts multiply many small, uneven matrices, at about this share of a dense layer's rate. */
 const EXPERT_RATE = 0.4;
 /** Routing, sorting and combining add kernels to an expert layer. */
@@ -125,6 +127,3 @@ export class RooflineCost implements StepCost {
 export function transferMsPerToken({ kvBytesPerToken, gpu, pp }: Deployment, c: Coefficients): number {
   return kvBytesPerToken / pp / (Math.min(gpu.interconnectGbS, NETWORK_GB_S) * 1e6 * c.link_bandwidth);
 }
-
-/** One 400 Gb/s adapter to a GPU, as workers often sit on different machines. */
-const NETWORK_GB_S = 50;
