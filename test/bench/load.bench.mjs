@@ -8,6 +8,7 @@ import { runInNewContext } from "node:vm";
 
 const built = (path) => import(pathToFileURL(resolve(process.env.SLOTUNE_DIST ?? "dist", path)));
 const { runLoad } = await built("measure/load/run-load.js");
+const { median } = await built("core/stats.js");
 const SERVER = fileURLToPath(new URL("../support/test-server.mjs", import.meta.url));
 const TTFT_MS = 100;
 
@@ -26,7 +27,12 @@ async function measure({ tpotMs, setup, outputLen, requests }) {
       const options = { url, model: "test-model", setup, workload, requests, seed: 1 };
       const outcome = await runLoad(options, new AbortController().signal);
       const { user, system } = process.cpuUsage(before);
-      return { ...outcome, chunksPerCpuS: (requests * outputLen * 1e6) / (user + system) };
+      const { ttftsMs } = await (await fetch(`${url}/test/stats`)).json();
+      return {
+        ...outcome,
+        trueTtftMs: median(ttftsMs),
+        chunksPerCpuS: (requests * outputLen * 1e6) / (user + system),
+      };
     }
     throw new Error("the test server did not start");
   } finally {

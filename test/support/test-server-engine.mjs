@@ -11,8 +11,8 @@ export function createEngine(options) {
     hits: 0,
     preemptions: 0,
     generated: 0,
-    ttftSumMs: 0,
-    started: 0,
+    /** From reading each request to writing its first token, late timers included. */
+    ttftsMs: [],
   };
   let blockedUntilMs = 0;
 
@@ -53,12 +53,9 @@ export function createEngine(options) {
 
   function step(job, dueMs) {
     if (job.generated > 0 && dueMs < blockedUntilMs) return schedule(job, blockedUntilMs);
+    if (job.generated === 0) stats.ttftsMs.push(performance.now() - job.receivedMs);
     job.onToken(++job.generated);
     stats.generated++;
-    if (job.generated === 1) {
-      stats.started++;
-      stats.ttftSumMs += performance.now() - job.receivedMs;
-    }
     if (job.generated === job.outputTokens) release(job, dueMs);
     else schedule(job, dueMs + options.tpotMs + options.tpotMsPerSeq * (running.size - 1));
   }
@@ -90,8 +87,6 @@ export function createEngine(options) {
       prefix_cache_queries_total: stats.queries,
       prefix_cache_hits_total: stats.hits,
       external_prefix_cache_hits_total: 0,
-      time_to_first_token_seconds_sum: stats.ttftSumMs / 1000,
-      time_to_first_token_seconds_count: stats.started,
     };
     return [
       "# TYPE vllm:cache_config_info gauge",

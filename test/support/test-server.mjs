@@ -139,6 +139,8 @@ export async function startTestServer({ onRequest, ...given } = {}) {
         return response.end();
       case "GET /version":
         return reply(response, 200, { version: options.version });
+      case "GET /test/stats":
+        return reply(response, 200, engine.stats);
       case "GET /metrics":
         return response.end(engine.metricsText());
       case "GET /v1/models": {

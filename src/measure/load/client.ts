@@ -1,6 +1,7 @@
 /** Where a server is, how to get in, and the plain requests that ask about it. */
 import http, { type ClientRequest, type IncomingMessage } from "node:http";
 import https from "node:https";
+import { connect, type Socket } from "node:net";
 import { InputError } from "../../core/errors.js";
 import type { TrialConfig } from "../../core/study.js";
 import { redact, secretsIn } from "./secrets.js";
@@ -15,10 +16,11 @@ const MOST_QUOTED_CHARS = 300;
  * Each request has its own connection, because llama.cpp resets reused ones. TLS handshakes are too slow for
  * that, so those connections are kept, for less than the 5 s after which vLLM drops them.
  */
-const AGENTS = {
-  http: new http.Agent({ keepAlive: false }),
-  https: new https.Agent({ keepAlive: true, timeout: 4000, maxFreeSockets: Number.POSITIVE_INFINITY }),
-};
+const TLS_AGENT = new https.Agent({
+  keepAlive: true,
+  timeout: 4000,
+  maxFreeSockets: Number.POSITIVE_INFINITY,
+});
 
 export class Client {
   /** Safe to show. */
@@ -27,6 +29,7 @@ export class Client {
   private readonly keyVariable: string | undefined;
   private readonly headers: Record<string, string> = {};
   private readonly secrets: readonly string[];
+  private spare: Socket | undefined;
 
   constructor(url: string, trial: TrialConfig | undefined, secrets: readonly string[] = []) {
     const named = trial?.api_key_env;
@@ -68,11 +71,26 @@ export class Client {
       headers: body === undefined ? this.headers : { ...this.headers, "content-type": "application/json" },
       signal,
     };
-    const request =
-      url.protocol === "https:"
-        ? https.request(url, { ...options, agent: AGENTS.https })
-        : http.request(url, { ...options, agent: AGENTS.http });
-    return request.end(body);
+    if (url.protocol === "https:") return https.request(url, { ...options, agent: TLS_AGENT }).end(body);
+    const socket = this.spare?.readyState === "open" || this.spare?.connecting ? this.spare : this.connect();
+    this.spare = undefined;
+    return http.request(url, { ...options, createConnection: () => socket }).end(body);
+  }
+
+  /** Opens the connection for a request that is about to be due, so that its handshake is not timed. */
+  connectAhead(): void {
+    // A failure here is met again by the request's own attempt.
+    if (this.root.protocol === "http:") this.spare ??= this.connect().on("error", () => {});
+  }
+
+  dropSpare(): void {
+    this.spare?.destroy();
+    this.spare = undefined;
+  }
+
+  private connect(): Socket {
+    const host = this.root.hostname.replaceAll(/[[\]]/g, "");
+    return connect({ host, port: Number(this.root.port || 80), noDelay: true });
   }
 
   async get(path: string, signal: AbortSignal): Promise<{ status: number; text: string }> {

@@ -13,6 +13,8 @@ const OWN_LIMITS = new Set(["EMFILE", "ENFILE", "EADDRNOTAVAIL", "ENOBUFS"]);
 
 /** Requests that are due go out together, but replies are read at least this often. */
 const LONGEST_BURST_MS = 5;
+/** Time for a handshake within a data centre, and too little for a server to drop an idle connection. */
+const CONNECT_AHEAD_MS = 20;
 /** Or a closed loop would flood a server that refuses at once. */
 const PAUSE_AFTER_ERROR_MS = 100;
 
@@ -76,6 +78,7 @@ export class Traffic {
 
   stopSending(): void {
     this.sending.abort();
+    this.target.client.dropSpare();
   }
 
   /** Waits, then throws if the run was aborted or cannot go on. */
@@ -110,10 +113,11 @@ export class Traffic {
       const body = this.target.body(request);
       originMs ??= performance.now();
       const dueMs = request.arrivalMs === undefined ? undefined : originMs + request.arrivalMs;
-      // Timers are good to a millisecond.
-      const waitMs = Math.round((dueMs ?? 0) - performance.now());
-      if (waitMs > 0 || performance.now() - wokeMs > LONGEST_BURST_MS) {
-        await (waitMs > 0 ? sleep(waitMs, undefined, { signal }) : nextTurn());
+      if (dueMs !== undefined && timerMs(dueMs) > 0) {
+        await this.prepareFor(dueMs);
+        wokeMs = performance.now();
+      } else if (performance.now() - wokeMs > LONGEST_BURST_MS) {
+        await nextTurn();
         wokeMs = performance.now();
       }
       while (this.streams.size >= this.options.clients) {
@@ -125,6 +129,16 @@ export class Traffic {
       signal.throwIfAborted();
       this.send(request, body, dueMs);
     }
+  }
+
+  /** Resolves at `dueMs`, with a connection open if a client is free to use it. */
+  private async prepareFor(dueMs: number): Promise<void> {
+    const { signal } = this.sending;
+    const idleMs = timerMs(dueMs - CONNECT_AHEAD_MS);
+    if (idleMs > 0) await sleep(idleMs, undefined, { signal });
+    if (this.streams.size < this.options.clients) this.target.client.connectAhead();
+    const restMs = timerMs(dueMs);
+    if (restMs > 0) await sleep(restMs);
   }
 
   private send({ inputLen, outputLen }: PlannedRequest, body: string, dueMs: number | undefined): void {
@@ -181,6 +195,11 @@ export class Traffic {
     const isHopeless = error && isTooLong(error) && ++this.overlong > this.options.overlongAllowed;
     return isHopeless ? this.target.tooLong(inputLen + outputLen, error) : undefined;
   }
+}
+
+/** Timers count whole milliseconds and tend to be late, so this rounds down. An early request is timed from its send. */
+function timerMs(untilMs: number): number {
+  return Math.floor(untilMs - performance.now());
 }
 
 /** A request still in flight counts at the least that it can turn out to have taken. */
