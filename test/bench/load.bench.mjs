@@ -60,6 +60,9 @@ console.log(
   `median TTFT error at 1,000 streams: ${figure((point) => point.ttft_p50_ms - TTFT_MS)} (target at most 2 ms)`,
 );
 console.log(
+  `the same against the server's own clock: ${figure((point) => point.ttft_p50_ms - steady.trueTtftMs)} (target at most 2 ms)`,
+);
+console.log(
   `p99 send lag at 1,000 streams: ${figure((point) => point.send_lag_p99_ms)} (target under 10 ms)`,
 );
 
