@@ -25,10 +25,10 @@ export interface Constraint {
 export const KEEPING_UP: Constraint = { metric: BACKLOG, limit: Math.sqrt(SATURATED_BACKLOG) };
 
 /**
- * A trial of a few hundred requests proves a percentile only when its misses use well under their allowance:
- * 2% in place of 5% for a p95. A mean or a speed needs room for its standard error.
+ * Misses come in bursts, so a trial proves a percentile only when they use a small part of their allowance:
+ * 1.25% in place of 5% for a p95. A mean or a speed needs room for its standard error.
  */
-const PROVABLE = { misses: 0.4, mean: 0.95 };
+const PROVABLE = { misses: 0.25, mean: 0.95 };
 
 /** With `provable`, the limits leave the margin that a confidence bound needs. */
 export function constraintsOf(slo: Slo, provable = false): Constraint[] {
@@ -62,6 +62,11 @@ export function constraintsOf(slo: Slo, provable = false): Constraint[] {
 /** An open loop must also keep up with its rate. */
 export function constraintsAt({ load }: Site, limits: readonly Constraint[]): readonly Constraint[] {
   return load?.kind === "rate" ? [...limits, KEEPING_UP] : limits;
+}
+
+/** The value as a multiple of its limit: above 1 is a miss. */
+export function strainOf({ limit, isFloor }: Constraint, value: number): number {
+  return isFloor ? limit / value : value / limit;
 }
 
 export function chanceOfMeeting({ limit, isFloor }: Constraint, belief: Belief): number {

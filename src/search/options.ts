@@ -6,10 +6,8 @@ import { seededRandom } from "../core/random.js";
 import type { LoadRange } from "../core/space.js";
 import { distanceBetween, type Place, pressureOf, type Site, setupAt } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
-
+import { stretchesOf } from "./bracket.js";
 import { ladderOf } from "./ladder.js";
-
-import { stands } from "./prospects.js";
 import type { Situation } from "./situation.js";
 
 export interface Option {
@@ -28,17 +26,6 @@ const POOL = { near: 200, sampled: 200 };
 const RAMP = 4;
 /** The first load for a server of which nothing is known: one client, or one request a second. */
 const CAUTIOUS_LOAD = 1;
-/** Loads within these factors of a trial's are not tried in its cell. */
-const GAPS = {
-  passed: { below: 1.01, above: 1.01 },
-  /** Just above a failure, a trial could pass only by luck. */
-  failed: { below: 1.01, above: 1.25 },
-  /** A load that could not be proven needs real margin below it. */
-  unproven: { below: 1.05, above: 1.25 },
-  pending: { below: 1.12, above: 1.12 },
-};
-
-type Kind = LoadRange["kind"];
 
 export function optionsIn(situation: Situation): Option[] {
   const { candidates } = situation.knowledge.problem;
@@ -104,31 +91,17 @@ function rampOf(
   });
 }
 
-function gapsByCell({ counted, pending }: Situation, kind: Kind) {
-  const marks = [
-    ...counted.map((one) => ({
-      site: one.site,
-      gap: stands(one) ? GAPS.passed : one.judgement.result === "likely" ? GAPS.unproven : GAPS.failed,
-    })),
-    ...pending.map((site) => ({ site, gap: GAPS.pending })),
-  ];
-  const gaps = marks
-    .filter(({ site }) => site.load?.kind === kind)
-    .map(({ site, gap }) => ({
-      cell: site.place.cell,
-      from: pressureOf(site) / gap.below,
-      to: pressureOf(site) * gap.above,
-    }));
-  return groupBy(gaps, ({ cell }) => cell);
-}
-
 function stretchesLeft(situation: Situation, range: LoadRange): Option[] {
-  const { knowledge, obstacles, appraiser } = situation;
+  const { knowledge, obstacles, appraiser, counted, limits } = situation;
   const { kind } = range;
   const ladder = ladderOf(range);
   const known = knowledge.observed.filter(({ site }) => site.load?.kind === kind);
   const anchor = appraiser.incumbent?.observed ?? known.at(-1);
-  const gaps = gapsByCell(situation, kind);
+  const tried = groupBy(
+    counted.filter(({ site }) => site.load?.kind === kind),
+    ({ site }) => site.place.cell,
+  );
+  const pending = groupBy(situation.pending, ({ place }) => place.cell);
   const pool = poolOf(situation);
   const isSimulated =
     knowledge.problem.trust.mode !== "never" &&
@@ -142,12 +115,11 @@ function stretchesLeft(situation: Situation, range: LoadRange): Option[] {
     const { low, high } = ramp(place);
     const top = Math.min(high, obstacles.ceiling(place));
     const bottom = Math.max(appraiser.leastUsefulLoad(siteAt(1)), Math.min(low, top / RAMP));
-    const own = gaps.get(place.cell) ?? [];
-    const open = ladder.filter(
-      (load) => load >= bottom && load <= top && !own.some(({ from, to }) => load > from && load < to),
-    );
-    const stretches = groupBy(open, (load) => own.filter(({ to }) => to <= load).length);
+    const busy = (pending.get(place.cell) ?? []).map(pressureOf);
     const guess = (anchor ? loadPerGpu(anchor) : CAUTIOUS_LOAD) * gpusOf(place.setup);
-    return [...stretches.values()].map((loads) => ({ place, loads, guess, siteAt, setupAt }));
+    return stretchesOf(ladder, tried.get(place.cell) ?? [], busy, limits)
+      .map((loads) => loads.filter((load) => load >= bottom && load <= top))
+      .filter((loads) => loads.length > 0)
+      .map((loads) => ({ place, loads, guess, siteAt, setupAt }));
   });
 }

@@ -7,7 +7,14 @@ import { type Metric, readMetric, THROUGHPUT } from "../surface/metrics.js";
 import { hasConnector, pressureOf, type Site, setupAt } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
-import { type Constraint, chanceOfAll, chanceOfMeeting, constraintsAt, KEEPING_UP } from "./constraints.js";
+import {
+  type Constraint,
+  chanceOfAll,
+  chanceOfMeeting,
+  constraintsAt,
+  KEEPING_UP,
+  strainOf,
+} from "./constraints.js";
 import { ALL_TRENDS, PARAMETRIC } from "./forecast.js";
 import type { Knowledge } from "./knowledge.js";
 import type { Obstacles } from "./obstacles.js";
@@ -137,10 +144,7 @@ export function appraiserFor(
     const passChance = unhindered * chanceOfAll(chances);
     const ratios = checks
       .filter(({ constraint }) => constraint !== KEEPING_UP)
-      .map(
-        ({ constraint: { limit, isFloor }, belief }) =>
-          (Math.exp(centreOf(belief)) / limit) ** (isFloor ? -1 : 1),
-      );
+      .map(({ constraint, belief }) => strainOf(constraint, Math.exp(centreOf(belief))));
     const common = { site, passChance, verdict, strain: Math.max(0, ...ratios) };
     if (!incumbent) return { ...common, chance: passChance, prize: Math.exp(centreOf(worth)) };
     const bar = incumbent.log + Math.log1p(MARGIN);

@@ -1,7 +1,7 @@
 /** Where a search stands: what it has learnt, what counts as tried, and what is in flight. */
 import type { Site } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
-import { constraintsOf } from "./constraints.js";
+import { type Constraint, constraintsOf } from "./constraints.js";
 import { groundOf, type Knowledge, learn, namerOf, observeAll } from "./knowledge.js";
 import { type Obstacles, obstaclesOf } from "./obstacles.js";
 import { type Appraiser, appraiserFor } from "./prospects.js";
@@ -17,6 +17,8 @@ export interface Situation {
   /** The keys of the cells whose server is up. */
   readonly running: ReadonlySet<string>;
   readonly asked: number;
+  /** The SLO, with a margin where a trial must prove it. */
+  readonly limits: readonly Constraint[];
   readonly obstacles: Obstacles;
   readonly appraiser: Appraiser;
 }
@@ -39,6 +41,7 @@ export function situationOf(problem: Problem, history: History, purpose: "trial"
   // The winner of a live search must come from a trial. A measurer of the user's own may leave its results unmarked.
   const counted = isLive && (fromTrials.length > 0 || results === 0) ? fromTrials : observed;
   const mustProve = isLive && !measurements.some(({ basis }) => basis === "simulated");
+  const limits = constraintsOf(problem.slo, mustProve);
   const telling = failures.filter(({ cause }) => cause !== "infrastructure");
   const obstacles = obstaclesOf(knowledge, telling);
   return {
@@ -48,7 +51,8 @@ export function situationOf(problem: Problem, history: History, purpose: "trial"
     pending: history.pending.map(ground.siteOf),
     running: new Set(history.running.map((cell) => ground.siteOf(cell).place.cell)),
     asked,
+    limits,
     obstacles,
-    appraiser: appraiserFor(knowledge, counted, constraintsOf(problem.slo, mustProve), obstacles),
+    appraiser: appraiserFor(knowledge, counted, limits, obstacles),
   };
 }

@@ -29,7 +29,11 @@ export interface Survey {
  * The least chance for which a trial is run. A space has more to lose: its trials take minutes, and its many
  * near-equal cells would never all fall below a table's bar. With nothing passing yet, long shots are worth more.
  */
-const LEAST_CHANCE = { table: 0.01, space: 0.03, withoutIncumbent: 0.002 };
+const LEAST_CHANCE = { table: 0.01, space: 0.02, withoutIncumbent: 0.002 };
+/** In a space, a small prize needs a good chance: this much gain is expected of each trial. */
+const LEAST_EXPECTED_GAIN = 0.003;
+/** A leap in load needs up to this chance, when a shorter step is open too: overload tells little. */
+const LEAP_CHANCE = 0.3;
 /** A row that would gain more than this share needs a proportionately smaller chance. */
 const LARGE_PRIZE = 0.15;
 /** A trial on a fresh server, in trials on a running one. A restart costs more, but later trials share it. */
@@ -62,7 +66,9 @@ function inShortlistOrder(options: readonly Option[], { knowledge, running }: Si
 
 function chanceNeeded({ appraiser, knowledge }: Situation, prize: number, cost: number): number {
   if (!appraiser.incumbent) return LEAST_CHANCE.withoutIncumbent;
-  if (knowledge.problem.candidates.kind === "space") return LEAST_CHANCE.space * cost;
+  if (knowledge.problem.candidates.kind === "space") {
+    return cost * Math.max(LEAST_CHANCE.space, LEAST_EXPECTED_GAIN / prize);
+  }
   return LEAST_CHANCE.table / Math.max(1, prize / LARGE_PRIZE);
 }
 
@@ -86,9 +92,10 @@ function leadOf(situation: Situation, option: Option, depth: Depth, from: number
     const prospect = appraiser.appraise(option.siteAt(load), depth);
     if (!prospect) return { merit: Number.NEGATIVE_INFINITY, prospect };
     const { chance, prize, site } = prospect;
-    const shortfall = chance / chanceNeeded(situation, prize, cost) - 1;
-    // Where any load can be tried, a bold step can still follow a sure one, so the chance counts twice.
-    const gain = prize * chance ** (isSpace ? 2 : 1) * noveltyOf(site, pending);
+    const forLeap = appraiser.incumbent && load !== option.loads[0] ? LEAP_CHANCE * Math.min(1, prize) : 0;
+    const shortfall = chance / Math.max(forLeap, chanceNeeded(situation, prize, cost)) - 1;
+    // Where any load can be tried, a bold step can still follow a sure one, so the chance counts for more.
+    const gain = prize * chance ** (isSpace ? 1.5 : 1) * noveltyOf(site, pending);
     return { merit: shortfall < 0 ? shortfall : gain / cost, prospect };
   });
   if (!prospect) return undefined;

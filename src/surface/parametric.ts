@@ -11,8 +11,9 @@
 import { isDefined, minBy } from "../core/collections.js";
 import { fitLeastSquares, sumOfSquares } from "../core/least-squares.js";
 import { gpusOf } from "../core/point.js";
+import { achievedRateOf } from "../core/saturation.js";
 import { clamp } from "../core/stats.js";
-import { type LatencyMetric, type Metric, MISS_FLOOR, observe, percentOf } from "./metrics.js";
+import { type LatencyMetric, latencyMetric, type Metric, MISS_FLOOR, observe, percentOf } from "./metrics.js";
 import { hasConnector, pressureOf, type Site } from "./sites.js";
 import type { Sample, Trend } from "./surface.js";
 
@@ -222,7 +223,7 @@ export function fitParametric(samples: readonly Sample[], metrics: readonly Metr
     fitLeastSquares(residuals, start, { maxIterations: 15, tolerance: 2e-3, maxStep: 1.5 });
   const roomy = fitFrom(NAMES.map(() => 0));
   // A cache that never fills gives no gradient, so a second start has it full at the heaviest sample.
-  const heaviest = Math.max(0, ...samples.map(({ site }) => tokensInFlight(site)));
+  const heaviest = Math.max(0, ...samples.map(tokensInFlight));
   const full = Math.log((0.8 * heaviest) / PRIORS.kvTokens[0]) / PRIORS.kvTokens[1];
   const fits =
     full < 0 && heaviest > 0 ? [roomy, fitFrom(roomy.with(NAMES.indexOf("kvTokens"), full))] : [roomy];
@@ -231,11 +232,17 @@ export function fitParametric(samples: readonly Sample[], metrics: readonly Metr
   return (site, metric) => Math.log(valueAt(p, site, metric));
 }
 
-/** For each reference GPU's worth of memory; 0 where the load does not say. */
-function tokensInFlight(site: Site): number {
-  if (site.load === undefined || site.load.kind === "rate") return 0;
+/** For each reference GPU's worth of memory; 0 where the point does not say. */
+function tokensInFlight({ site, point }: Sample): number {
   const { setup, hardware } = site.place;
-  const length = (setup.input_len ?? ASSUMED.inputLen) + (setup.output_len ?? ASSUMED.outputLen);
+  const outputLen = setup.output_len ?? ASSUMED.outputLen;
+  const tpotMs = Math.exp(observe(point, latencyMetric("tpot", "mean"))?.log ?? Number.NEGATIVE_INFINITY);
+  // By Little's law in open loop.
+  const sequences =
+    site.load?.kind === "rate"
+      ? ((achievedRateOf(point) ?? 0) * tpotMs * outputLen) / 1000
+      : pressureOf(site);
   const memory = (gpusOf(setup) * hardware.gpu.memoryGb) / REFERENCE.memoryGb;
-  return (Math.min(pressureOf(site), setup.max_num_seqs ?? Infinity) * length) / memory;
+  const length = (setup.input_len ?? ASSUMED.inputLen) + outputLen;
+  return (Math.min(sequences, setup.max_num_seqs ?? Infinity) * length) / memory;
 }

@@ -1,0 +1,59 @@
+// Scores the built command line on tables of real measurements, with the arena's own script.
+import { execFileSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+
+const SCORE = fileURLToPath(new URL("../../../shared/arena/score.py", import.meta.url));
+if (!existsSync(SCORE)) {
+  console.log("arena: skipped, because ../shared/arena is not beside this repository");
+  process.exit(0);
+}
+
+const dist = resolve(process.env.SLOTUNE_DIST ?? "dist");
+const { shellLine } = await import(pathToFileURL(resolve(dist, "core/format.js")).href);
+
+function score(check, ...flags) {
+  const tune = shellLine([process.execPath, resolve(dist, "cli/main.js"), ...flags]);
+  const options = { encoding: "utf8", stdio: "pipe" };
+  return JSON.parse(execFileSync("python3", ["-B", SCORE, check, "--tune", tune], options));
+}
+
+function report(name, value, target) {
+  console.log(`${name}: ${value}${target ? ` (target ${target})` : ""}`);
+}
+
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+
+for (const mode of ["auto", "always", "never"]) {
+  const result = score("search", "--trust", mode);
+  const target = (text) => mode === "auto" && text;
+  report(`trust ${mode}, trials to within 2% of the best`, result.trials.toFixed(2), target("at most 3.3"));
+  report(`trust ${mode}, trials at its own stop`, result.trials_at_stop.toFixed(2), target("at most 6.5"));
+  report(`trust ${mode}, answers within 2%`, percent(result.share_near_best), target("at least 92%"));
+  report(`trust ${mode}, false met`, result.false_met, "0");
+  if (mode === "never") {
+    for (const [rival, trials] of Object.entries(result.rivals))
+      report(`rival ${rival}, trials to within 2%`, trials);
+  }
+}
+
+report("tasks in which it peeks", score("blind").peeking.length, "0");
+
+const TARGETS = {
+  every_third: { errors: "at most 12% / 5%", trusted: "at least 50%", falsePass: "at most 2%" },
+  unseen_tp: { errors: "at most 13% / 5%" },
+  profile_only: { errors: "at most 35% / 15%", trusted: "0%", answered: "100%" },
+};
+for (const [split, result] of Object.entries(score("accuracy"))) {
+  const [name, targets] = [split.replace("_", " "), TARGETS[split]];
+  report(`${name}, answered`, percent(result.answered), targets.answered);
+  report(
+    `${name}, error of TTFT / TPOT`,
+    `${percent(result.ttft_mean_ms)} / ${percent(result.tpot_mean_ms)}`,
+    targets.errors,
+  );
+  report(`${name}, inside the 90% interval`, percent(result.in_interval), "85% to 96%");
+  report(`${name}, trusted`, percent(result.trusted), targets.trusted);
+  report(`${name}, trusted passes that fail`, percent(result.false_pass), targets.falsePass);
+}
