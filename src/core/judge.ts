@@ -3,7 +3,7 @@ import { setupKey } from "./cell.js";
 import { groupBy, isDefined, minBy } from "./collections.js";
 import { decide, isRising } from "./confidence.js";
 import { counted, formatNumber } from "./format.js";
-import { type Measurement, poolTimings, summarise } from "./measurement.js";
+import { type Measurement, poolTimings, summarise, type Timings } from "./measurement.js";
 import { errorRateOf, numberAt, type Point, partOf } from "./point.js";
 import { type Reading, readTerm } from "./reading.js";
 import { isSaturated } from "./saturation.js";
@@ -165,13 +165,16 @@ function liveDoubts({ timings }: Measurement, repeats: readonly Measurement[], s
     return [["fail", "one of its repeats clearly missed the SLO"]];
   }
   const doubts: [Result, string][] = [];
-  if (!timings || decide(timings, slo) !== "pass") {
+  const confirmation = repeats.findLast(({ confirms }) => confirms);
+  // Two launches may differ a little in speed, which in their pooled requests looks like one long swing.
+  const proves = (requests: Timings | undefined) =>
+    requests !== undefined && decide(requests, slo) === "pass";
+  if (!timings || !(proves(timings) || proves(confirmation?.timings))) {
     const requests = counted(timings?.ttftMs.length ?? 0, "request");
     doubts.push(["likely", `${requests} are too few to prove the SLO at this margin`]);
   } else if (isRising(repeats.at(-1)?.timings ?? timings, slo)) {
     doubts.push(["likely", "its latency was still rising, as when a queue grows slowly"]);
   }
-  const confirmation = repeats.findLast(({ confirms }) => confirms);
   if (!confirmation) doubts.push(["likely", "it has not been confirmed by a repeat"]);
   else if (judge([{ ...confirmation, basis: undefined }], slo).result !== "pass") {
     doubts.push(["likely", "the repeat meant to confirm it missed the SLO"]);

@@ -119,7 +119,11 @@ export async function runTrial(
   const { id, setup } = trial;
   const state = stateOf(run);
   const { slo, seed, candidates } = problemOf(run, state);
-  const repeat = state.trials.filter((earlier) => setupKey(earlier.setup) === setupKey(setup)).length;
+  const earlier = state.trials.filter((other) => setupKey(other.setup) === setupKey(setup)).length;
+  // What a live repeat repeats may have been imported, or asked for before the engine's version was known.
+  const isLiveRepeat =
+    trial.purpose === "verify" || (trial.purpose === "confirm" && run.manifest.mode !== "replay");
+  const repeat = Math.max(earlier, isLiveRepeat ? 1 : 0);
   onProgress?.({
     kind: "asked",
     trial,

@@ -100,6 +100,11 @@ describe("a live point", () => {
     expect(judge([live(2000), live(2000, true)], slo).result).toBe("pass");
   });
 
+  test("passes when its two launches differ in speed, both well within the limit", () => {
+    const slower = timed(repeat(1100, 260), { basis: "live", confirms: true });
+    expect(judge([live(400), slower], slo).result).toBe("pass");
+  });
+
   test("is not saved by pooling when its confirmation misses", () => {
     const slipped = timed([...repeat(92, 100), ...repeat(8, 900)], { basis: "live", confirms: true });
     expect(judge([live(5000), slipped], slo).result).not.toBe("pass");
