@@ -12,7 +12,7 @@ import { latencyMetric, MISS_FLOOR, MISSES, THROUGHPUT } from "../surface/metric
 import { setupAt } from "../surface/sites.js";
 import { type Observed, toCalibrateOn } from "../trust/held-out.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
-import { chanceOfAll, chanceOfMeeting, constraintsAt, constraintsOf } from "./constraints.js";
+import { chanceOfMeeting, constraintsAt, constraintsOf } from "./constraints.js";
 import { ALL_TRENDS, PARAMETRIC } from "./forecast.js";
 import { type Ground, groundOf, type Knowledge, learn, namerOf, observeAll } from "./knowledge.js";
 import { obstaclesOf } from "./obstacles.js";
@@ -27,6 +27,9 @@ const ALWAYS_PREDICTED = [
 const COMMON_STATISTICS = LATENCIES.flatMap((latency) =>
   (["mean", 50, 90, 95, 99] as const).map((statistic) => latencyMetric(latency, statistic)),
 );
+
+/** About this share of the rows in public benchmark tables is far slower than its neighbours, for no stated reason. */
+const BAD_RUN = 0.02;
 
 function intervalOf(belief: Belief): Interval {
   const [low, high] = [quantileOf(belief, 0.05), quantileOf(belief, 0.95)];
@@ -75,6 +78,7 @@ export function predictorFor(knowledge: Knowledge): (setup: Setup) => Prediction
       return belief.length > 0 ? [[metric.key, intervalOf(belief)] as const] : [];
     });
     const passRate = passRateOf(Object.fromEntries(intervals), problem.slo);
+    // A stated chance errs low: the limits are taken to fail independently.
     const chances = constraintsAt(site, limits).map((constraint) => {
       const belief = forecast.believe(site, constraint.metric, trends);
       // Of a metric that nothing speaks for, either outcome is as likely.
@@ -86,7 +90,9 @@ export function predictorFor(knowledge: Knowledge): (setup: Setup) => Prediction
       setup,
       verdict: mode === "auto" ? trust.verdictAt(setup).verdict : imposed,
       evidence,
-      passProbability: Number((chanceOfAll(chances) * obstacles.survival(site)).toFixed(4)),
+      passProbability: Number(
+        chances.reduce((all, chance) => all * chance, (1 - BAD_RUN) * obstacles.survival(site)).toFixed(4),
+      ),
       metrics: {
         ...Object.fromEntries(intervals.filter(([key]) => key !== MISSES.key)),
         ...(passRate && { pass_rate: passRate }),

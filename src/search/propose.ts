@@ -2,7 +2,7 @@
 import { groupBy, maxBy, minBy, uniqueBy } from "../core/collections.js";
 import { formatLoad, formatPercent } from "../core/format.js";
 import { gpusOf, type Setup } from "../core/point.js";
-import { median } from "../core/stats.js";
+import { percentileOfSorted, sorted } from "../core/stats.js";
 import { distanceBetween, type Place, setupAt } from "../surface/sites.js";
 import { MEASURE } from "../trust/modes.js";
 import { predictorFor } from "./models.js";
@@ -27,19 +27,26 @@ function goalOf({ appraiser }: Situation): string {
   return appraiser.incumbent ? `meet the SLO and beat the best by ${formatPercent(MARGIN)}` : "meet the SLO";
 }
 
-/** For when no model can speak yet: a middling cell, away from those in flight, at a middling or a cautious load. */
-function opening({ pending, obstacles }: Situation, options: readonly Option[]): Setup | undefined {
-  const cells = [...groupBy(options, ({ place }) => place.cell).values()];
-  const gpus = median(cells.map(([option]) => gpusOf(option?.place.setup ?? {})));
+/**
+ * For when no model can speak yet: a middling cell, away from those in flight, at a middling or a cautious load.
+ * A table's rows all ran, so it starts on its fewest GPUs, where the best per GPU mostly is.
+ */
+function opening(
+  { knowledge, pending, obstacles }: Situation,
+  options: readonly Option[],
+): Setup | undefined {
+  const cells = [...groupBy(options, ({ place }) => place.cell).values()]
+    .map((own) => ({ own, place: (own[0] as Option).place }))
+    .sort((a, b) => (a.place.setup.price_per_hour ?? 0) - (b.place.setup.price_per_hour ?? 0));
+  const sizes = sorted(cells.map(({ place }) => gpusOf(place.setup)));
+  const gpus = percentileOfSorted(sizes, knowledge.problem.candidates.kind === "table" ? 0 : 50);
   const appeal = (place: Place, index: number) => {
     const apart = Math.min(1, ...pending.map((other) => distanceBetween(place, other.place)));
     const offCentre = Math.abs(Math.log2(gpusOf(place.setup) / gpus)) + Math.abs(index / cells.length - 0.5);
     return (obstacles.start(place).chance * (0.01 + apart)) / (1 + offCentre / 4);
   };
-  const own =
-    maxBy(cells.entries(), ([index, [option]]) => (option ? appeal(option.place, index) : 0))?.[1] ?? [];
-  const byLoad = own.toSorted((a, b) => a.guess - b.guess);
-  const option = byLoad[Math.floor((byLoad.length - 1) / 2)];
+  const own = maxBy(cells.entries(), ([index, { place }]) => appeal(place, index))?.[1].own ?? [];
+  const option = own.toSorted((a, b) => a.guess - b.guess)[Math.floor((own.length - 1) / 2)];
   // Each stretch of a space is already capped at the cautious load.
   return option?.setupAt(option.siteAt(option.loads.at(-1) as number));
 }

@@ -37,7 +37,9 @@ const PRIORS = {
   unknownModel: [1, 1.5],
   crowding: [2.5, 0.9],
   crowdingPower: [0.8, 0.15],
-  /** Generous, so that the trend foresees no full cache until a measurement shows one. */
+  /** The cache's size against the catalog's estimate. */
+  kvEstimate: [1, 0.3],
+  /** Stands for any other limit on the batch. Generous, so that it binds only once a measurement shows it. */
   kvTokens: [2e6, 2],
   /** Added to a step by eager mode and by a KV connector, as shares of the serial part. */
   eager: [0.3, 1.2],
@@ -108,7 +110,8 @@ function stateAt(p: Parameters, { place, load }: Site): State {
   const perSequenceMs = p.perSequence * ((promptMs / outputLen + cacheMs) / pp + serialMs * p.sequenceSerial);
   const aloneMs = p.prefill * (promptMs + 2 * stepMs);
   const kvTokens = (p.kvTokens * tp * pp * gpu.memoryGb) / REFERENCE.memoryGb;
-  const slots = Math.max(1, softMin(kvTokens / (inputLen + outputLen), setup.max_num_seqs ?? Infinity));
+  const kvSlots = softMin(kvTokens / (inputLen + outputLen), p.kvEstimate * (place.kvSlots ?? Infinity));
+  const slots = Math.max(1, softMin(kvSlots, setup.max_num_seqs ?? Infinity));
 
   const expertsAt = (batch: number) => (expertsMs * batch) / (batch + HALF_EXPERTS_BATCH);
 

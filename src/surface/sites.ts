@@ -1,5 +1,5 @@
 /** Where a setup lies among others: its cell and lengths as coordinates, and its load. */
-import { type Layout, layoutOf } from "../catalog/memory.js";
+import { kvCapacityTokens, type Layout, layoutOf } from "../catalog/memory.js";
 import { type WeightFormat, weightFormatOf } from "../catalog/precision.js";
 import { cellKey } from "../core/cell.js";
 import type { Context } from "../core/context.js";
@@ -16,6 +16,8 @@ export interface Place {
   readonly hardware: Hardware;
   readonly weights: WeightFormat;
   readonly layout: Layout;
+  /** Requests that fit the KV cache of one replica, where the catalog can tell. */
+  readonly kvSlots?: number;
   /** A number is a position on its axis; a string only equals another or does not. */
   readonly coordinates: ReadonlyMap<string, number | string>;
 }
@@ -84,9 +86,20 @@ function placeOf(setup: Setup, context: Context): Place {
     cell: cellKey(setup),
     hardware,
     layout,
+    kvSlots: kvSlotsOf(setup, hardware),
     weights: weightFormatOf(setup, model),
     coordinates,
   };
+}
+
+function kvSlotsOf(setup: Setup, { model, gpu, modelIs, gpuIsKnown }: Hardware): number | undefined {
+  const { input_len: inputLen, output_len: outputLen } = setup;
+  if (modelIs !== "known" || !gpuIsKnown || !inputLen || !outputLen) return undefined;
+  // A running request has written half of its output, on average.
+  const length = inputLen + outputLen / 2;
+  const { max_num_batched_tokens: tokenBudget = 8192, max_num_seqs: maxSeqs = 256 } = setup;
+  const slots = kvCapacityTokens(setup, model, gpu, { length, tokenBudget, maxSeqs }) / length;
+  return slots >= 1 ? slots : undefined;
 }
 
 function strideOf(key: string): number {

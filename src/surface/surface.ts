@@ -22,7 +22,7 @@ export interface Sample {
 
 export type Surface = (site: Site) => Omit<Component, "weight"> | undefined;
 
-/** Prior standard deviations, in log units, of the parts of an error. */
+/** A figure for each part of an error. */
 interface Parts {
   /** The same everywhere. */
   readonly shared: number;
@@ -39,13 +39,13 @@ interface Doubt {
 }
 
 /*
- * Round figures near those that best predict held-out rows of public benchmark tables from up to a dozen others,
+ * Prior standard deviations in log units: round figures near those that best predict held-out rows of public benchmark tables from up to a dozen others,
  * with a calibrated simulator as the trend. The data rescales them.
  */
-const LOAD_ERROR: Parts = { shared: 0.15, byRegion: 0.1, byCell: 0.1, byLoad: 0.1, byBoth: 0.1 };
+const LOAD_ERROR: Parts = { shared: 0.15, byRegion: 0.08, byCell: 0.06, byLoad: 0.12, byBoth: 0.08 };
 /** Decode speed is steady, and repeats to a percent or two. */
 const STEADY: Doubt = {
-  level: { shared: 0.1, byRegion: 0.06, byCell: 0.06, byLoad: 0.08, byBoth: 0.05 },
+  level: { shared: 0.1, byRegion: 0.05, byCell: 0.03, byLoad: 0.1, byBoth: 0.04 },
   noise: 0.02,
 };
 /** Time to first token also depends on how arrivals happen to collide. */
@@ -65,8 +65,8 @@ const REGION = 4;
 const LOAD_REACH = { rate: 1.5, other: 2.5 };
 /** At a cliff the trend's slope says only that it is a cliff. */
 const MAX_SLOPE = 4;
-/** Widens the priors for a server that the trends were not made for. */
-const STRANGE = 3;
+/** Widens the priors for a server that the trends were not made for, and most of all between its cells. */
+const STRANGE: Parts = { shared: 3, byRegion: 4, byCell: 4, byLoad: 2.5, byBoth: 2.5 };
 /** Added where the samples state only other statistics of the latency. */
 const STAND_IN_SD = 0.3;
 /** The step in load over which the trend's slope is taken. */
@@ -116,14 +116,23 @@ function likenessOf(a: Place, b: Place): Likeness {
   return [likeness(distance), likeness(distance / REGION)];
 }
 
-function covarianceOf({ level }: Doubt, a: Located, b: Located, [cells, region]: Likeness): number {
+/** The variances of the parts. */
+function variancesOf(parts: Parts, spread: number, strange: boolean): Parts {
+  const variance = (part: keyof Parts) => (parts[part] * spread * (strange ? STRANGE[part] : 1)) ** 2;
+  return {
+    shared: variance("shared"),
+    byRegion: variance("byRegion"),
+    byCell: variance("byCell"),
+    byLoad: variance("byLoad"),
+    byBoth: variance("byBoth"),
+  };
+}
+
+function covarianceOf(level: Parts, load: Parts, a: Located, b: Located, [cells, region]: Likeness): number {
   const loads = a.site.load?.kind === b.site.load?.kind ? likeness(Math.abs(a.position - b.position)) : 0;
   const total = ({ shared, byRegion, byCell, byLoad, byBoth }: Parts) =>
-    shared * shared +
-    byRegion * byRegion * region +
-    byCell * byCell * cells +
-    (byLoad * byLoad + byBoth * byBoth * cells) * loads;
-  return total(level) + a.slope * b.slope * total(LOAD_ERROR);
+    shared + byRegion * region + byCell * cells + (byLoad + byBoth * cells) * loads;
+  return total(level) + a.slope * b.slope * total(load);
 }
 
 /** Trends are made for vLLM and engines like it, on known hardware and lengths. Elsewhere they miss by far more. */
@@ -140,7 +149,8 @@ export function fitSurface(
   spread: number,
 ): Surface {
   const doubt = doubtOf(metric);
-  const amplitude = (spread * (samples.some(({ site }) => isStrange(site.place)) ? STRANGE : 1)) ** 2;
+  const strange = samples.some(({ site }) => isStrange(site.place));
+  const [level, load] = [variancesOf(doubt.level, spread, strange), variancesOf(LOAD_ERROR, spread, strange)];
   const data = samples.flatMap(({ site, point }) => {
     const seen = observe(point, metric);
     const at = seen && locate(trend, site, seen.metric);
@@ -150,10 +160,7 @@ export function fitSurface(
   const covariances = (at: Located) => {
     const { place } = at.site;
     const cells = cached(cellLikeness, place, () => data.map(({ site }) => likenessOf(place, site.place)));
-    return Float64Array.from(
-      cells,
-      (alike, i) => amplitude * covarianceOf(doubt, at, data[i] as Located, alike),
-    );
+    return Float64Array.from(cells, (alike, i) => covarianceOf(level, load, at, data[i] as Located, alike));
   };
   const noiseAt = ({ slope }: Located) => doubt.noise ** 2 * (1 + slope * slope);
   const regression = regress(
@@ -166,10 +173,7 @@ export function fitSurface(
   return (site) => {
     const at = locate(trend, site, metric);
     if (!at) return undefined;
-    const { mean, variance } = regression.at(
-      covariances(at),
-      amplitude * covarianceOf(doubt, at, at, [1, 1]),
-    );
+    const { mean, variance } = regression.at(covariances(at), covarianceOf(level, load, at, at, [1, 1]));
     return {
       mean: at.trend + mean,
       variance: regression.scale * variance + standInVariance,
