@@ -2,7 +2,10 @@
  * Beliefs about any metric at any site. Each trend (parametric, profile-only, calibrated) carries a surface, and
  * the surfaces are weighted by how well they predicted points that they were not fitted on.
  */
-import { cached } from "../core/lazy.js";
+
+import { groupBy } from "../core/collections.js";
+import { cached, once } from "../core/lazy.js";
+import { objectiveOf } from "../core/objective.js";
 import { sum } from "../core/stats.js";
 import { type Belief, logDensity } from "../surface/belief.js";
 import { type Metric, observe } from "../surface/metrics.js";
@@ -36,23 +39,43 @@ const SPREAD: Readonly<Record<TrendName, number>> = {
   [CALIBRATED]: 1,
 };
 /** The cost of a Gaussian process grows with the cube of this. */
-const MAX_SURFACE_POINTS = 150;
-const MAX_VALIDATION_POINTS = 40;
-const MAX_PARAMETRIC_POINTS = 60;
+const MAX_SURFACE_POINTS = 64;
+const MAX_VALIDATION_POINTS = 24;
 
-/** The surfaces over one set of points, each fitted when first used. */
+/** Of too many points, half come from the cells that serve the most within the SLO, where the questions are. */
+function samplesOf(observed: readonly Observed[]): readonly Observed[] {
+  if (observed.length <= MAX_SURFACE_POINTS) return observed;
+  const served = (one: Observed) =>
+    one.judgement.result === "fail" ? 0 : (objectiveOf(one.point, "throughput") ?? 0);
+  const bestFirst = groupBy(
+    observed.toSorted((a, b) => served(b) - served(a)),
+    ({ site }) => site.place.cell,
+  );
+  const half = MAX_SURFACE_POINTS / 2;
+  const focus = new Set([...bestFirst.values()].flatMap((cell) => thinned(cell, half / 2)).slice(0, half));
+  return [
+    ...focus,
+    ...thinned(
+      observed.filter((one) => !focus.has(one)),
+      half,
+    ),
+  ];
+}
+
+/** The surfaces over `samples`, each fitted when first used. The simulator is calibrated on all of `observed`. */
 function surfacesOver(
   observed: readonly Observed[],
-  count: number,
+  samples: readonly Observed[],
   modes: Modes,
   fitted: readonly Metric[],
 ): (name: TrendName, metric: Metric) => Surface | undefined {
   const [trends, surfaces] = [new Map<string, Trend | undefined>(), new Map<string, Surface | undefined>()];
-  const samples = thinned(observed, count);
+
+  const shape = once(() => fitParametric(samples, fitted));
   const trendOf = (name: TrendName) => {
     if (name === PROFILE_ONLY) return simulatedTrend(modes.profile);
     if (observed.length === 0) return undefined;
-    if (name === PARAMETRIC) return fitParametric(thinned(samples, MAX_PARAMETRIC_POINTS), fitted);
+    if (name === PARAMETRIC) return shape();
     const calibrated = modes.calibrated(toCalibrateOn(observed));
     return calibrated && simulatedTrend(calibrated.estimate);
   };
@@ -61,7 +84,7 @@ function surfacesOver(
       // With no point that speaks of a latency, the parametric trend would only repeat its priors.
       if (name === PARAMETRIC && !samples.some(({ point }) => observe(point, metric))) return undefined;
       const trend = cached(trends, name, () => trendOf(name));
-      return trend && fitSurface(samples, metric, trend, SPREAD[name]);
+      return trend && fitSurface(samples, metric, { trend, shape: shape(), spread: SPREAD[name] });
     });
 }
 
@@ -71,11 +94,11 @@ export function forecastFrom(
   modes: Modes,
   fitted: readonly Metric[],
 ): Forecast {
-  const surfaceOf = surfacesOver(observed, MAX_SURFACE_POINTS, modes, fitted);
+  const surfaceOf = surfacesOver(observed, samplesOf(observed), modes, fitted);
   const splits = foldsOf(observed);
   const folds = splits.map(({ held, rest }) => ({
     held: thinned(held, Math.ceil(MAX_VALIDATION_POINTS / splits.length)),
-    surfaceOf: surfacesOver(rest, MAX_VALIDATION_POINTS, modes, fitted),
+    surfaceOf: surfacesOver(rest, thinned(rest, MAX_VALIDATION_POINTS), modes, fitted),
   }));
 
   const heldOutScores = new Map<string, (number | undefined)[]>();
@@ -107,12 +130,16 @@ export function forecastFrom(
     simulate: (site, metric) =>
       simulatedTrend(modes.calibrated(toCalibrateOn(observed))?.estimate ?? modes.profile)(site, metric),
     believe(site, metric, trends, doubt = 0) {
-      const answers = trends.flatMap((name) => {
-        const predicted = surfaceOf(name, metric)?.(site);
-        return predicted ? [{ name, predicted }] : [];
-      });
+      // With many points, calibration has long overtaken the profile.
+      const answers = trends
+        .filter((name) => name !== PROFILE_ONLY || observed.length <= MAX_SURFACE_POINTS)
+        .flatMap((name) => {
+          const predicted = surfaceOf(name, metric)?.(site);
+          return predicted ? [{ name, predicted }] : [];
+        });
       const names = answers.map(({ name }) => name);
-      const record = recordOf(names, metric);
+      // The statistics of one latency share their weights, which keeps them in order.
+      const record = recordOf(names, fitted.find(({ family }) => family === metric.family) ?? metric);
       const odds = record.map((score) => Math.exp(score - Math.max(...record)));
       const reserved = names.includes(PARAMETRIC) ? doubt : 0;
       return answers.map(({ name, predicted }, k) => ({

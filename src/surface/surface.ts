@@ -15,6 +15,14 @@ import { distanceBetween, type Place, pressureOf, type Site } from "./sites.js";
 /** The log of a metric. Undefined where the trend has nothing to say. */
 export type Trend = (site: Site, metric: Metric) => number | undefined;
 
+export interface Basis {
+  readonly trend: Trend;
+  /** Gives the slopes. It is smooth and cheap, which a simulator is not. */
+  readonly shape: Trend;
+  /** Multiplies the prior standard deviations: larger for a cruder trend. */
+  readonly spread: number;
+}
+
 export interface Sample {
   readonly site: Site;
   readonly point: Point;
@@ -87,7 +95,7 @@ function doubtOf({ family }: Metric): Doubt {
   return family === "ttft" || family === "misses" ? JUMPY : STEADY;
 }
 
-function locate(trendOf: Trend, site: Site, metric: Metric): Located | undefined {
+function locate({ trend: trendOf, shape }: Basis, site: Site, metric: Metric): Located | undefined {
   const trend = trendOf(site, metric);
   if (trend === undefined || !Number.isFinite(trend)) return undefined;
   const { place, load } = site;
@@ -95,9 +103,11 @@ function locate(trendOf: Trend, site: Site, metric: Metric): Located | undefined
   if (load && load.kind !== "all-at-once") {
     // Open-loop queues build gradually, so look ahead. A closed loop is fine right up to its last slot, so look back.
     const step = load.kind === "rate" ? LOAD_STEP : 1 / LOAD_STEP;
-    const next = trendOf({ place, load: { kind: load.kind, value: load.value * step } }, metric) ?? trend;
+    const rise =
+      (shape({ place, load: { kind: load.kind, value: load.value * step } }, metric) ?? 0) -
+      (shape(site, metric) ?? 0);
     // Throughput that rises in step with the load is the part that needs no guessing.
-    slope = Math.abs((next - trend) / Math.log(step) - (metric.family === "throughput" ? 1 : 0));
+    slope = Math.abs(rise / Math.log(step) - (metric.family === "throughput" ? 1 : 0));
   }
   const position = Math.log2(pressureOf(site)) / (load?.kind === "rate" ? LOAD_REACH.rate : LOAD_REACH.other);
   return { site, trend, slope: Math.min(slope, MAX_SLOPE), position };
@@ -141,19 +151,14 @@ function isStrange({ hardware, setup }: Place): boolean {
   return !isKnown || !/vllm|sglang|trt|tensorrt/i.test(String(setup.engine ?? "vllm"));
 }
 
-/** `spread` multiplies the prior standard deviations: it is larger for a cruder trend. */
-export function fitSurface(
-  samples: readonly Sample[],
-  metric: Metric,
-  trend: Trend,
-  spread: number,
-): Surface {
+export function fitSurface(samples: readonly Sample[], metric: Metric, basis: Basis): Surface {
+  const { spread } = basis;
   const doubt = doubtOf(metric);
   const strange = samples.some(({ site }) => isStrange(site.place));
   const [level, load] = [variancesOf(doubt.level, spread, strange), variancesOf(LOAD_ERROR, spread, strange)];
   const data = samples.flatMap(({ site, point }) => {
     const seen = observe(point, metric);
-    const at = seen && locate(trend, site, seen.metric);
+    const at = seen && locate(basis, site, seen.metric);
     return seen && at ? [{ ...at, residual: seen.log - at.trend, exact: seen.metric === metric }] : [];
   });
   const cellLikeness = new Map<Place, Likeness[]>();
@@ -171,7 +176,7 @@ export function fitSurface(
   const standInVariance = data.length > 0 && !data.some(({ exact }) => exact) ? STAND_IN_SD ** 2 : 0;
 
   return (site) => {
-    const at = locate(trend, site, metric);
+    const at = locate(basis, site, metric);
     if (!at) return undefined;
     const { mean, variance } = regression.at(covariances(at), covarianceOf(level, load, at, at, [1, 1]));
     return {

@@ -17,15 +17,17 @@ export interface Fold {
   readonly rest: readonly Observed[];
 }
 
-/** Each fold costs a calibration. */
-const MAX_FOLDS = 5;
+/** Each fold costs a calibration. With many points, half of them are plenty to fit on. */
+function mostFolds(points: number): number {
+  return points <= 20 ? 5 : points <= 60 ? 3 : 2;
+}
 
 /** Whole cells are held out, or single points when there is one cell. Results play no part in the split. */
 export function foldsOf(observed: readonly Observed[]): Fold[] {
   const cells = [...groupBy(observed, ({ site }) => site.place.cell).values()];
   const units = cells.length > 1 ? cells : observed.map((one) => [one]);
   if (units.length < 2) return [];
-  const count = Math.min(MAX_FOLDS, units.length);
+  const count = Math.min(mostFolds(observed.length), units.length);
   return Array.from({ length: count }, (_, fold) => {
     const held = new Set(units.filter((_, unit) => unit % count === fold).flat());
     return { held: [...held], rest: observed.filter((one) => !held.has(one)) };

@@ -36,7 +36,7 @@ export interface Modes {
 }
 
 /** A handful of coefficients gain little from more points than this. */
-const MAX_CALIBRATION_POINTS = 24;
+const MAX_CALIBRATION_POINTS = 16;
 const KEPT_CALIBRATIONS = 64;
 const KEPT_ESTIMATES = 20_000;
 

@@ -11,7 +11,8 @@ const siteOf = siteFinder({});
 
 function surfaceOf(points, metric) {
   const samples = points.map((point) => ({ site: siteOf(point), point }));
-  const surface = fitSurface(samples, metric, fitParametric(samples, [TTFT, TPOT, THROUGHPUT]), 1.5);
+  const trend = fitParametric(samples, [TTFT, TPOT, THROUGHPUT]);
+  const surface = fitSurface(samples, metric, { trend, shape: trend, spread: 1.5 });
   return (setup) => {
     const { mean, variance } = surface(siteOf(setup));
     return { value: Math.exp(mean), sd: Math.sqrt(variance) };
