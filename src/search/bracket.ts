@@ -13,7 +13,7 @@ const GAPS = {
   failed: { below: 1.01, above: 1.25 },
   /** A load that could not be proven needs real margin below it. */
   unproven: { below: 1.05, above: 1.25 },
-  pending: { below: 1.12, above: 1.12 },
+  pending: { below: 1.02, above: 1.02 },
 };
 /** A trial goes at most this share of the way, in logs, from a pass to a failure, so the bracket always shrinks. */
 const FURTHEST = 0.75;

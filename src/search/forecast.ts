@@ -41,6 +41,7 @@ const SPREAD: Readonly<Record<TrendName, number>> = {
 /** The cost of a Gaussian process grows with the cube of this. */
 const MAX_SURFACE_POINTS = 64;
 const MAX_VALIDATION_POINTS = 24;
+const MAX_PARAMETRIC_POINTS = 32;
 
 /** Of too many points, half come from the cells that serve the most within the SLO, where the questions are. */
 function samplesOf(observed: readonly Observed[]): readonly Observed[] {
@@ -71,7 +72,7 @@ function surfacesOver(
 ): (name: TrendName, metric: Metric) => Surface | undefined {
   const [trends, surfaces] = [new Map<string, Trend | undefined>(), new Map<string, Surface | undefined>()];
 
-  const shape = once(() => fitParametric(samples, fitted));
+  const shape = once(() => fitParametric(thinned(samples, MAX_PARAMETRIC_POINTS), fitted));
   const trendOf = (name: TrendName) => {
     if (name === PROFILE_ONLY) return simulatedTrend(modes.profile);
     if (observed.length === 0) return undefined;

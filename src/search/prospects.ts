@@ -4,7 +4,7 @@ import { resourceOf } from "../core/objective.js";
 import { gpusOf } from "../core/point.js";
 import { type Belief, centreOf, chanceBelow, expectedExcess } from "../surface/belief.js";
 import { type Metric, readMetric, THROUGHPUT } from "../surface/metrics.js";
-import { hasConnector, pressureOf, type Site, setupAt } from "../surface/sites.js";
+import { hasConnector, type Place, pressureOf, type Site, setupAt } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
 import {
@@ -65,7 +65,7 @@ export function stands({ judgement: { result, repeats } }: Observed): boolean {
   return result === "pass" || (result === "likely" && !repeats.some(({ confirms }) => confirms));
 }
 
-function overheadsOf({ place: { setup } }: Site): number {
+export function overheadsOf({ setup }: Place): number {
   return Number(setup.enforce_eager === true) + Number(hasConnector(setup));
 }
 
@@ -146,10 +146,16 @@ export function appraiserFor(
       .filter(({ constraint }) => constraint !== KEEPING_UP)
       .map(({ constraint, belief }) => strainOf(constraint, Math.exp(centreOf(belief))));
     const common = { site, passChance, verdict, strain: Math.max(0, ...ratios) };
-    if (!incumbent) return { ...common, chance: passChance, prize: Math.exp(centreOf(worth)) };
+    if (!incumbent) {
+      return {
+        ...common,
+        chance: passChance,
+        prize: Math.exp(centreOf(worth)) * HANDICAP ** overheadsOf(site.place),
+      };
+    }
     const bar = incumbent.log + Math.log1p(MARGIN);
     const beats = 1 - chanceBelow(worth, bar);
-    const extra = Math.max(0, overheadsOf(site) - overheadsOf(incumbent.observed.site));
+    const extra = Math.max(0, overheadsOf(site.place) - overheadsOf(incumbent.observed.site.place));
     const chance = unhindered * HANDICAP ** extra * chanceOfAll([...chances, beats]);
     const prize = MARGIN + expectedExcess(worth, bar) / Math.max(beats, 1e-12);
     return { ...common, chance, prize };

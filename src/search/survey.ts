@@ -5,7 +5,7 @@ import { distanceBetween, pressureOf, type Site } from "../surface/sites.js";
 import { thinned } from "../trust/modes.js";
 import { climb } from "./ladder.js";
 import { type Option, optionsIn } from "./options.js";
-import type { Depth, Prospect } from "./prospects.js";
+import { type Depth, overheadsOf, type Prospect } from "./prospects.js";
 import type { Situation } from "./situation.js";
 
 export interface Lead extends Prospect {
@@ -43,9 +43,9 @@ const SCREENED_OUT = 0.0003;
 /** How many options the simulator looks at in one go, and in all. A row takes one load, and a cell several. */
 const SHORTLIST = { table: { batch: 32, most: 256 }, space: { batch: 16, most: 96 } };
 /** A pending trial takes this share of its twin's use, less as their cells and the logs of their loads part. */
-const OVERLAP = { twin: 0.95, loadReach: 0.2 };
+const OVERLAP = { twin: 0.95, loadReach: 0.08 };
 /** Keeps side-by-side trials in different cells, unless one cell is far ahead. */
-const SAME_CELL_PENDING = 0.3;
+const SAME_CELL_PENDING = 0.5;
 
 /**
  * Running servers first, as their trials are cheap. Then the best options take turns with the best for each value
@@ -102,6 +102,11 @@ function leadOf(situation: Situation, option: Option, depth: Depth, from: number
   return { ...prospect, option, setup: option.setupAt(prospect.site), merit, isWorthwhile: merit >= 0 };
 }
 
+function plainest(options: readonly Option[]): Option[] {
+  const groups = groupBy(options, ({ place }) => overheadsOf(place));
+  return groups.get(Math.min(...groups.keys())) ?? [];
+}
+
 function byMerit(leads: readonly (Lead | undefined)[]): Lead[] {
   return leads.filter(isDefined).sort((a, b) => b.merit - a.merit);
 }
@@ -115,9 +120,11 @@ export function survey(situation: Situation): Survey {
   const { batch, most } = SHORTLIST[problem.candidates.kind];
   const plausible = screened.filter(({ chance }, i) => i === 0 || chance >= SCREENED_OUT);
   const starts = new Map(plausible.map(({ option, site }) => [option, pressureOf(site)]));
-  // With no measurement there is no screen, and the simulator sees an even sample in one go.
+  // With no measurement there is no screen, and the simulator sees an even sample of the plain cells in one go.
   const queue =
-    screened.length > 0 ? inShortlistOrder([...starts.keys()], situation) : thinned(options, most / 2);
+    screened.length > 0
+      ? inShortlistOrder([...starts.keys()], situation)
+      : thinned(plainest(options), most / 2);
   const size = screened.length > 0 ? batch : queue.length;
 
   let leads: Lead[] = [];

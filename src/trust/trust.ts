@@ -117,8 +117,8 @@ function measuredCells({ observed, foreign, slo, config, modes, nameOf }: TrustI
 }
 
 /**
- * A neighbour that earned the same mode vouches for the loads checked there, within limits: it extends the
- * range downward, and upward only when it has no more GPUs, since a smaller cell runs out of room first.
+ * A neighbour that earned the same mode vouches for the loads checked there, within limits: a cell with fewer
+ * GPUs runs out of room first, so the loads of a larger neighbour count only in proportion.
  */
 function widened(own: Loads | undefined, place: Place, vouching: readonly MeasuredCell[]): Loads | undefined {
   return vouching.reduce((loads, neighbour) => {
@@ -140,6 +140,12 @@ export function assessTrust(inputs: TrustInputs): Trust {
   const measured = measuredCells(inputs);
   const byKey = new Map(measured.map((cell) => [cell.place.cell, cell]));
 
+  const hasEarned = ({ check }: MeasuredCell, mode: string) =>
+    standingOf(
+      check().comparisons.filter(({ row }) => row.mode === mode),
+      inputs.config,
+    ).mode !== undefined;
+
   const neighboursOf = (place: Place) => {
     const lineage = lineageOf(place);
     return measured
@@ -159,7 +165,7 @@ export function assessTrust(inputs: TrustInputs): Trust {
       widened(
         own,
         place,
-        neighboursOf(place).filter((other) => other.check().mode !== undefined),
+        neighboursOf(place).filter((other) => hasEarned(other, mode)),
       );
     const isWider = own && loads && (loads.low < own.low || loads.high > own.high);
     const extent = isWider
@@ -181,8 +187,13 @@ export function assessTrust(inputs: TrustInputs): Trust {
     const from = nameOf(nearest.place.setup);
     if (usedTolerance > nearest.strength)
       return refused(`it is too far from ${from} for the error seen there`);
-    const reason = `it has no points, and inherits from ${from}, where ${mode} used ${formatNumber(Math.round(100 * usedTolerance))}% of the tolerance`;
-    const loads = widened(undefined, place, neighbours);
+    const used = `${Math.round(100 * usedTolerance)}% of the tolerance`;
+    const reason = `it has no points, and inherits from ${from}, where the worst error of ${mode} is ${used}`;
+    const loads = widened(
+      undefined,
+      place,
+      neighbours.filter((other) => hasEarned(other, mode)),
+    );
     return { cell, verdict: mode, reason, loads, inherited: true, strength: nearest.strength };
   };
 
