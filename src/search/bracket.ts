@@ -1,5 +1,6 @@
 /** The loads still worth asking of one cell, from what has been tried in it. These rules hold whatever the models say. */
 import { groupBy, isDefined, maxBy, minBy } from "../core/collections.js";
+import { errorRateOf } from "../core/point.js";
 import { readMetric, THROUGHPUT } from "../surface/metrics.js";
 import { pressureOf } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
@@ -56,7 +57,9 @@ function ceilingOf(
     return Number.POSITIVE_INFINITY;
   // A saturated server has shown the most that it can finish.
   const capacity = (saturated && failed.point.request_throughput) || top;
-  const reach = passed && !isClosed ? floor * (top / floor) ** FURTHEST : top;
+  // Failed requests, unlike slow ones, give the models no hint of how far to back off.
+  const unbracketed = (errorRateOf(failed.point) ?? 0) > 0 ? top / 2 : top;
+  const reach = !passed ? unbracketed : isClosed ? top : floor * (top / floor) ** FURTHEST;
   return Math.max(between[0] ?? 0, Math.min(capacity, reach));
 }
 

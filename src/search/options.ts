@@ -113,11 +113,12 @@ function stretchesLeft(situation: Situation, range: LoadRange): Option[] {
   return pool.flatMap((place) => {
     const siteAt = (value: number): Site => ({ place, load: { kind, value } });
     const { low, high } = ramp(place);
-    const top = Math.min(high, obstacles.ceiling(place));
-    const bottom = Math.max(appraiser.leastUsefulLoad(siteAt(1)), Math.min(low, top / RAMP));
     const busy = (pending.get(place.cell) ?? []).map(pressureOf);
+    const stretches = stretchesOf(ladder, tried.get(place.cell) ?? [], busy, limits);
+    const top = Math.min(high, obstacles.ceiling(place), stretches.at(-1)?.at(-1) ?? 0);
+    const bottom = Math.max(appraiser.leastUsefulLoad(siteAt(1)), Math.min(low, top / RAMP));
     const guess = (anchor ? loadPerGpu(anchor) : CAUTIOUS_LOAD) * gpusOf(place.setup);
-    return stretchesOf(ladder, tried.get(place.cell) ?? [], busy, limits)
+    return stretches
       .map((loads) => loads.filter((load) => load >= bottom && load <= top))
       .filter((loads) => loads.length > 0)
       .map((loads) => ({ place, loads, guess, siteAt, setupAt }));

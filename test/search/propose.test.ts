@@ -225,6 +225,15 @@ describe("suggestions", () => {
     expect(loads.every((load) => load > 8 && load < 32)).toBe(true);
   });
 
+  test.each([
+    ["a saturated point", { request_throughput: 0.8, num_requests: 1000, ttft_p95_ms: 1e6 }, 0.8],
+    ["a point where every request failed", { num_requests: 100, failed_requests: 100 }, 4],
+  ])("back well off from %s", (_, results, most) => {
+    const history = { ...NO_HISTORY, measurements: [{ point: { request_rate: 8, ...results } }] };
+    const [first] = suggest(problemOf("ttft_p95<500", spaceOf({}, {}, { kind: "rate" })), history, 3);
+    expect(first.setup.request_rate).toBeLessThanOrEqual(most);
+  });
+
   test("with no measurements are simulated and untrusted", () => {
     const next = suggest(problemOf(SLO, spaceOf(QWEN, { tp: [2, 4] }, CLIENTS)), NO_HISTORY, 2);
     expect(next.map(({ evidence, verdict }) => [evidence, verdict])).toEqual(
