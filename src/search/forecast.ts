@@ -11,13 +11,13 @@ import { type Belief, logDensity } from "../surface/belief.js";
 import { type Metric, observe } from "../surface/metrics.js";
 import { fitParametric } from "../surface/parametric.js";
 import type { Site } from "../surface/sites.js";
-import { fitSurface, type Surface, type Trend } from "../surface/surface.js";
+import { type Basis, fitSurface, type Surface, type Trend } from "../surface/surface.js";
 import { foldsOf, type Observed, toCalibrateOn } from "../trust/held-out.js";
 import { CALIBRATED, type Modes, PROFILE_ONLY, thinned } from "../trust/modes.js";
 import { simulatedTrend } from "./simulated-trend.js";
 
 export const PARAMETRIC = "parametric";
-export type TrendName = typeof PARAMETRIC | typeof PROFILE_ONLY | typeof CALIBRATED;
+type TrendName = typeof PARAMETRIC | typeof PROFILE_ONLY | typeof CALIBRATED;
 
 export const ALL_TRENDS: readonly TrendName[] = [PARAMETRIC, PROFILE_ONLY, CALIBRATED];
 
@@ -32,11 +32,11 @@ export interface Forecast {
   simulate: Trend;
 }
 
-/** How far each trend is expected to miss. The profile is not fitted, so it has no errors of fitting. */
-const SPREAD: Readonly<Record<TrendName, number>> = {
-  [PARAMETRIC]: 1.5,
-  [PROFILE_ONLY]: 0.75,
-  [CALIBRATED]: 1,
+/** How far each trend is expected to miss. A fit sets each metric's level, its slope in load and its effect of TP. */
+const QUALITY: Readonly<Record<TrendName, Pick<Basis, "spread" | "absorbed">>> = {
+  [PARAMETRIC]: { spread: 1.5, absorbed: 3 },
+  [PROFILE_ONLY]: { spread: 0.75 },
+  [CALIBRATED]: { spread: 1, absorbed: 3 },
 };
 /** The cost of a Gaussian process grows with the cube of this. */
 const MAX_SURFACE_POINTS = 64;
@@ -85,7 +85,7 @@ function surfacesOver(
       // With no point that speaks of a latency, the parametric trend would only repeat its priors.
       if (name === PARAMETRIC && !samples.some(({ point }) => observe(point, metric))) return undefined;
       const trend = cached(trends, name, () => trendOf(name));
-      return trend && fitSurface(samples, metric, { trend, shape: shape(), spread: SPREAD[name] });
+      return trend && fitSurface(samples, metric, { trend, shape: shape(), ...QUALITY[name] });
     });
 }
 

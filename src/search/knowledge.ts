@@ -100,7 +100,7 @@ function metricsToFit({ problem }: Ground): Metric[] {
   return [...limited, ...others.map((latency) => latencyMetric(latency, "mean")), THROUGHPUT];
 }
 
-export interface Others {
+interface Others {
   /** Points of other scenarios. */
   readonly foreign: readonly Observed[];
   /** Those among them that differ only in their lengths, which the surfaces can bridge. */

@@ -17,7 +17,7 @@ export interface Lead extends Prospect {
   readonly merit: number;
 }
 
-export interface Survey {
+interface Survey {
   /** By falling merit. */
   readonly leads: readonly Lead[];
   /** Options that only the screen has seen, by falling merit. */

@@ -8,7 +8,7 @@
 import { CholeskyDecomposition, Matrix } from "ml-matrix";
 import { maxBy } from "../core/collections.js";
 
-export interface Regression {
+interface Regression {
   /** Multiplies every variance. */
   readonly scale: number;
   /** Multiplies the noise variances. */
@@ -24,7 +24,7 @@ const NOISE_LEVELS = [
   { noisiness: 81, logPrior: -5 },
 ];
 /** The prior on the scale is worth this many points. */
-const SCALE_PRIOR_POINTS = 5;
+const SCALE_PRIOR_POINTS = 4;
 /** A point further than this many standard deviations from what the others predict is an outlier. */
 const OUTLIER_SIGMAS = 3;
 const MAX_OUTLIER_SHARE = 0.25;
@@ -89,11 +89,15 @@ function worstFitted({
   return maxBy(errors, ({ error, variance }) => error ** 2 / variance);
 }
 
-/** `covariance` is symmetric and leaves out the noise, whose variances must be positive. */
+/**
+ * `covariance` is symmetric and leaves out the noise, whose variances must be positive. `absorbed` is the number
+ * of points that a fitted trend can match whatever their values: their small residuals say nothing of the scale.
+ */
 export function regress(
   covariance: readonly Float64Array[],
   noiseVariances: readonly number[],
   values: readonly number[],
+  absorbed = 0,
 ): Regression {
   if (values.length === 0) return { scale: 1, noisiness: 1, at: (_, variance) => ({ mean: 0, variance }) };
   const levels = NOISE_LEVELS.map(({ noisiness, logPrior }) => {
@@ -113,8 +117,9 @@ export function regress(
   }
 
   const { lower, whitened, scale } = solution;
+  const informative = Math.max(0, values.length - absorbed);
   return {
-    scale,
+    scale: (scale * (SCALE_PRIOR_POINTS + values.length)) / (SCALE_PRIOR_POINTS + informative),
     noisiness,
     at(covariances, variance) {
       const projected = forwardSolve(lower, covariances);

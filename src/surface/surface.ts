@@ -21,6 +21,8 @@ export interface Basis {
   readonly shape: Trend;
   /** Multiplies the prior standard deviations: larger for a cruder trend. */
   readonly spread: number;
+  /** About how many points the trend can match, whatever their values. */
+  readonly absorbed?: number;
 }
 
 export interface Sample {
@@ -172,6 +174,7 @@ export function fitSurface(samples: readonly Sample[], metric: Metric, basis: Ba
     data.map(covariances),
     data.map(noiseAt),
     data.map(({ residual }) => residual),
+    basis.absorbed,
   );
   const standInVariance = data.length > 0 && !data.some(({ exact }) => exact) ? STAND_IN_SD ** 2 : 0;
 

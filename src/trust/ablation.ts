@@ -11,7 +11,7 @@ import type { Observed } from "./held-out.js";
 import type { MetricError } from "./types.js";
 import type { Comparison } from "./verdicts.js";
 
-export interface Probe {
+interface Probe {
   readonly role: string;
   readonly real: Observed;
 }

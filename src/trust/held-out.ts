@@ -12,7 +12,7 @@ export interface Observed extends Sample {
   readonly isRecent?: boolean;
 }
 
-export interface Fold {
+interface Fold {
   readonly held: readonly Observed[];
   readonly rest: readonly Observed[];
 }

@@ -21,7 +21,7 @@ export interface Simulators {
 }
 
 /** A simulation without its requests, which are too many to keep. Its point has the SLO's percentiles and pass rate. */
-export interface Estimate {
+interface Estimate {
   readonly point: Point;
   readonly bottleneck: Bottleneck;
 }

@@ -12,7 +12,7 @@ import { CALIBRATED, type Estimator, HISTORICAL, MEASURE, type Modes, PROFILE_ON
 import type { CellVerdict, Trust } from "./types.js";
 import { type Standing, standingOf, summariseModes } from "./verdicts.js";
 
-export interface TrustInputs {
+interface TrustInputs {
   /** The points of one scenario. */
   readonly observed: readonly Observed[];
   /** Points of other scenarios. They only calibrate the historical mode. */
