@@ -74,8 +74,8 @@ function outcomeText({ trial: { outcome }, slo, pass }: Extract<Progress, { kind
       "\n",
     );
   }
-  const { checks, reasons } = judge([{ point: outcome.point, timings: outcome.timings }], slo);
-  if (!pass) return `misses: ${reasons[0]}`;
+  const { checks, reasons, result } = judge([{ point: outcome.point, timings: outcome.timings }], slo);
+  if (!pass) return `${result === "fail" ? "misses" : "unknown"}: ${reasons[0]}`;
   const figures = checks.flatMap(({ term, value, evidence }) =>
     value === undefined || term.kind === "error_rate"
       ? []

@@ -1,10 +1,24 @@
-import { columnsOf, DESCRIPTIVE_KNOBS, gpusOf, type Point, partOf, roleOf, type Value } from "./point.js";
+import {
+  columnsOf,
+  DESCRIPTIVE_KNOBS,
+  gpusOf,
+  KNOWN_KNOBS,
+  type Point,
+  partOf,
+  roleOf,
+  type Value,
+} from "./point.js";
 
 /** One value for each knob. Changing cell restarts the server. */
 export type Cell = Point;
 
 export function cellOf(point: Point): Cell {
   return partOf(point, "knob");
+}
+
+/** The knobs that have no meaning here: an engine's other flags, or columns that were taken for such. */
+export function ownKnobsOf(point: Point): string[] {
+  return Object.keys(cellOf(point)).filter((key) => !(KNOWN_KNOBS as readonly string[]).includes(key));
 }
 
 /** Stating one of these at its neutral value is the same as leaving it out. */

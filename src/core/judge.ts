@@ -6,9 +6,17 @@ import { counted, formatNumber } from "./format.js";
 import { type Measurement, poolTimings, summarise, type Timings } from "./measurement.js";
 import { errorRateOf, numberAt, type Point, partOf } from "./point.js";
 import { type Reading, readTerm } from "./reading.js";
-import { isSaturated } from "./saturation.js";
-import { formatBound, formatMetric, headroomOf, holds, type Slo, type SloTerm } from "./slo.js";
-import { median } from "./stats.js";
+import { isSaturated, lacksTokens } from "./saturation.js";
+import {
+  DEFAULT_ERROR_SHARE,
+  formatBound,
+  formatMetric,
+  headroomOf,
+  holds,
+  type Slo,
+  type SloTerm,
+} from "./slo.js";
+import { mean, median } from "./stats.js";
 
 /** `likely`: passes on an estimate, or on too little evidence. `unknown`: the data lacks the metric. */
 export type Result = "pass" | "likely" | "unknown" | "fail";
@@ -50,14 +58,17 @@ export function judgeAll(measurements: readonly Measurement[], slo: Slo): Judgem
 export function judge(repeats: readonly Measurement[], slo: Slo): Judgement {
   const together = combineRepeats(repeats);
   const { point, timings, basis } = together;
-  const checks = slo.terms.map((term) => {
+  const terms = slo.terms.map((term) => {
+    const whole = readTerm(together, term, slo);
+    const isPooled = timings || (term.kind === "error_rate" && resultOf(term, whole) === "fail");
     // Repeats may state different percentiles, so each is read by itself before the median is taken.
-    const readings = (timings ? [together] : repeats).map((repeat) => readTerm(repeat, term, slo));
-    return check(term, readings, basis === "simulated");
+    const readings = isPooled ? [whole] : repeats.map((repeat) => readTerm(repeat, term, slo));
+    return { check: check(term, readings, basis === "simulated"), readings };
   });
-  const findings: [Result, string][] = checks
-    .filter(({ result }) => result !== "pass")
-    .map((failing) => [failing.result, explain(failing, repeats.length > 1 && !timings)]);
+  const checks = terms.map((entry) => entry.check);
+  const findings = terms
+    .filter((entry) => entry.check.result !== "pass")
+    .map((entry): [Result, string] => [entry.check.result, explain(entry.check, entry.readings)]);
 
   const behind = repeats.filter((repeat) => isSaturated(repeat.point)).length;
   const saturated = behind * 2 >= repeats.length;
@@ -69,6 +80,16 @@ export function judge(repeats: readonly Measurement[], slo: Slo): Judgement {
   } else if (behind > 0) findings.push(["likely", `${behind} of ${repeats.length} repeats were saturated`]);
 
   if (!findings.some(([result]) => result === "fail")) {
+    const short = repeats.find((repeat) => lacksTokens(repeat.point))?.point.output_tok_s;
+    if (short !== undefined) {
+      const causes = "it was saturated, or its outputs were shorter than output_len";
+      findings.push([
+        "unknown",
+        `its ${formatNumber(short)} tok/s fall short of the offered load: ${causes}`,
+      ]);
+    }
+    const doubt = repeats.find((repeat) => repeat.point.doubt !== undefined)?.point.doubt;
+    if (doubt !== undefined) findings.push(["likely", String(doubt)]);
     if (basis === "simulated") findings.push(["likely", "it is simulated, not measured"]);
     if (basis === "live") findings.push(...liveDoubts(together, repeats, slo));
   }
@@ -103,9 +124,25 @@ export function combineRepeats(repeats: readonly Measurement[]): Measurement {
     const isTotal = ["num_requests", "failed_requests", "duration_s"].includes(key);
     if (values.length > 0) results[key] = isTotal ? values.reduce((a, b) => a + b) : median(values);
   }
+  const errorRates = repeats.map(({ point }) => errorRateOf(point));
+  const isCounted = repeats.every(
+    ({ point }) => point.num_requests !== undefined && point.error_rate === undefined,
+  );
+  // Without counts to add up, each repeat weighs the same, and one that states no failures had none.
+  const errors = !isCounted &&
+    errorRates.some(isDefined) && {
+      failed_requests: undefined,
+      error_rate: mean(errorRates.map((rate) => rate ?? 0)),
+    };
   const known = repeats.map(({ timings }) => timings).filter(isDefined);
   const timings = known.length === repeats.length ? poolTimings(known) : undefined;
-  const point = { ...first.point, ...results, ...(timings && summarise(timings)), repeats: repeats.length };
+  const point = {
+    ...first.point,
+    ...results,
+    ...errors,
+    ...(timings && summarise(timings)),
+    repeats: repeats.length,
+  };
   return { point, timings, basis: first.basis };
 }
 
@@ -125,7 +162,7 @@ function check(term: SloTerm, readings: readonly Reading[], simulated: boolean):
   if (count("fail") > count("pass", "likely") || (value !== undefined && !holds(term, value)))
     result = "fail";
   else if (count("unknown") === results.length) result = "unknown";
-  else if (count("fail", "likely") === 0) result = "pass";
+  else if (count("pass") === results.length) result = "pass";
 
   const exact = readings.every((reading) => reading.value === undefined || reading.low === reading.high);
   const isBound = values.length === 0 && value !== undefined;
@@ -141,21 +178,26 @@ function check(term: SloTerm, readings: readonly Reading[], simulated: boolean):
 }
 
 function resultOf(term: SloTerm, { value, low, high }: Reading): Result {
-  // Most tools state failures only when there are some.
-  if (term.kind === "error_rate" && value === undefined) return low === 0 ? "pass" : "unknown";
+  if (term.kind === "error_rate" && value === undefined) {
+    // Most tools state failures only when there are some. That does for the usual budget, but proves no stricter one.
+    return low > 0 ? "unknown" : term.limit >= DEFAULT_ERROR_SHARE ? "pass" : "likely";
+  }
   if (holds(term, low) === holds(term, high)) return holds(term, low) ? "pass" : "fail";
   if (value === undefined) return "unknown";
   return holds(term, value) ? "likely" : "fail";
 }
 
-function explain({ term, result, value, isBound, evidence }: Check, summaries: boolean): string {
+function explain({ term, result, value, isBound, evidence }: Check, readings: readonly Reading[]): string {
   if (value === undefined) return `the data does not state ${term.name}`;
   if (!Number.isFinite(value)) return `too many requests failed for ${formatBound(term)}`;
   const side = term.operator.startsWith("<") === (result === "fail") ? "at least " : "at most ";
   const amount = `${isBound ? side : evidence === "interpolated" ? "about " : ""}${formatMetric(term, value)}`;
   if (result === "fail")
     return `${term.name} is ${amount}, against a limit of ${formatMetric(term, term.limit)}`;
-  if (summaries && evidence !== "interpolated")
+  const silent = readings.filter((reading) => resultOf(term, reading) === "unknown").length;
+  if (silent > 0)
+    return `${silent} of its ${readings.length} repeats cannot show whether ${formatBound(term)} holds`;
+  if (readings.length > 1 && evidence !== "interpolated")
     return `its repeats fall on both sides of ${formatBound(term)}`;
   return `${term.name} is interpolated (${amount}), and the stated percentiles do not prove ${formatBound(term)}`;
 }

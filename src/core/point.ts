@@ -107,8 +107,8 @@ export const RESULT_KEYS = [
   "prefix_cache_hit_rate",
 ] as const;
 
-/** Where a point came from. Notes never set points apart. */
-export const NOTE_KEYS = ["source", "label", "date", "evidence"] as const;
+/** Where a point came from. Notes never set points apart. A `doubt` says why the point can prove nothing. */
+export const NOTE_KEYS = ["source", "label", "date", "evidence", "doubt"] as const;
 
 export type Role = "scenario" | "knob" | "price" | "load" | "result" | "note";
 

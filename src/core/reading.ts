@@ -15,6 +15,9 @@ export interface Reading {
 
 const UNKNOWN: Reading = { low: 0, high: Number.POSITIVE_INFINITY };
 
+/** Past the last stated percentile, the remaining tail is taken to thin out with this power of the latency. */
+const TAIL_POWER = 2;
+
 function exactly(value: number | undefined): Reading {
   return value === undefined || Number.isNaN(value) ? UNKNOWN : { value, low: value, high: value };
 }
@@ -29,8 +32,13 @@ export function readTerm(measurement: Measurement, term: SloTerm, slo: Slo): Rea
       return exactly(timings ? failedCount(timings) / timings.ttftMs.length : errorRateOf(point));
     case "tok_s_per_user":
       return exactly(tokSPerUserOf(point));
-    case "pass_rate":
-      return readPassRate(measurement, slo.requestLimits);
+    case "pass_rate": {
+      const reading = readPassRate(measurement, slo.requestLimits);
+      if (reading.value === undefined || holds(term, reading.value)) return reading;
+      // A tail that is only assumed cannot fail a point.
+      const { value = 0 } = readPassRate(measurement, slo.requestLimits, Number.POSITIVE_INFINITY);
+      return holds(term, value) ? { low: reading.low, high: reading.high } : reading;
+    }
     case "latency": {
       const exact = timings && statisticOfRequests(timings, term.latency, term.statistic);
       if (exact !== undefined) return exactly(exact);
@@ -86,14 +94,18 @@ export function limitsText(limits: readonly RequestLimit[]): string {
 }
 
 /** The share of requests within every limit. From percentiles, the bounds hold however the misses overlap. */
-export function readPassRate({ point, timings }: Measurement, limits: readonly RequestLimit[]): Reading {
+export function readPassRate(
+  { point, timings }: Measurement,
+  limits: readonly RequestLimit[],
+  tailPower = TAIL_POWER,
+): Reading {
   const timed = (latency: Latency) => timings && sorted(samplesOf(timings, latency)).length > 0;
   if (timings && limits.length > 0 && limits.every((limit) => timed(limit.latency))) {
     return exactly(mean(requestPasses(timings, limits)));
   }
   const succeeded = 1 - (errorRateOf(point) ?? 0);
   if (succeeded <= 0) return exactly(0);
-  const shares = limits.map((limit) => shareWithin(point, limit));
+  const shares = limits.map((limit) => shareWithin(point, limit, tailPower));
   const high = succeeded * Math.min(1, ...shares.map((share) => share.high));
   const sameLimits =
     limits.length === 0 || (point.pass_rate_limits ?? limitsText(limits)) === limitsText(limits);
@@ -113,16 +125,15 @@ export function readPassRate({ point, timings }: Measurement, limits: readonly R
   };
 }
 
-function shareWithin(point: Point, limit: RequestLimit): Reading {
+function shareWithin(point: Point, limit: RequestLimit, tailPower: number): Reading {
   const stated = statedPercentiles(point, limit.latency);
   if (stated.length === 0) return { low: 0, high: 1 };
   const within = stated.findLast((known) => holds(limit, known.ms));
   const beyond = stated.find((known) => !holds(limit, known.ms));
   const from = within ?? { percent: 0, ms: 0 };
-  // Past the last stated percentile, the remaining tail is taken to thin out with the square of the latency.
   const percent = beyond
     ? from.percent + ((beyond.percent - from.percent) * (limit.limit - from.ms)) / (beyond.ms - from.ms || 1)
-    : 100 - (100 - from.percent) * (from.ms / limit.limit) ** 2;
+    : 100 - (100 - from.percent) * Math.min(from.ms / limit.limit, 0.999) ** tailPower;
   const high = (beyond?.percent ?? 100) / 100;
   return { value: percent / 100, low: Math.min(from.percent / 100, high), high };
 }

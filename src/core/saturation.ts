@@ -17,6 +17,12 @@ export function achievedRateOf(point: Point): number | undefined {
   return stated ?? (tokS !== undefined && outputLen ? tokS / outputLen : undefined);
 }
 
+/** A point that states only tokens fell short of its offer: it was saturated, or its outputs were shorter than stated. */
+export function lacksTokens(point: Point): boolean {
+  const request_throughput = achievedRateOf(point);
+  return point.request_throughput === undefined && isSaturated({ ...point, request_throughput });
+}
+
 export function isSaturated(point: Point): boolean {
   const load = loadOf(point);
   const achieved = point.request_throughput;

@@ -31,7 +31,7 @@ export interface Slo {
   readonly requestLimits: readonly RequestLimit[];
 }
 
-const DEFAULT_ERROR_BUDGET = "error_rate<1%";
+export const DEFAULT_ERROR_SHARE = 0.01;
 const TERM = /^([^<>=]*?)\s*(<=|>=|<|>|=)\s*(.*)$/;
 const QUANTITY = /^(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*(ms|s|%|)$/;
 const LATENCY_NAME = /^(ttft|tpot|itl|e2e)l?(?:_(mean|avg|median|max|p\d+(?:\.\d+)?))?(?:_ms)?$/;
@@ -61,7 +61,7 @@ export function parseSlo(source: string | readonly string[]): Slo {
     );
   }
   if (!terms.some((term) => term.kind === "error_rate"))
-    terms.push(parseTerm(DEFAULT_ERROR_BUDGET) as SloTerm);
+    terms.push(parseTerm(`error_rate<${DEFAULT_ERROR_SHARE}`) as SloTerm);
   return { text: parsed.map(formatBound).join(","), terms, requestLimits };
 }
 
@@ -96,6 +96,9 @@ function parseTerm(text: string): SloTerm | RequestLimit {
   }
   const limit = Number((Number(digits) * (unit === "s" ? 1000 : unit === "%" ? 0.01 : 1)).toPrecision(12));
   if (isShare && limit > 1) throw refuse("is above 100%; write a share as 95% or 0.95");
+  if (name === "error_rate" && unit === "" && limit >= 0.5) {
+    throw refuse(`would let most requests fail; write ${digits}% if that is meant, or else ${limit * 100}%`);
+  }
   if (limit === 0 && name !== "error_rate") throw refuse("needs a limit above 0");
   if (operator === "<" && limit === 0) throw refuse("can never hold; write error_rate<=0");
   if (name === "pass_rate" && operator === ">" && limit === 1) throw refuse("can never hold; use >=");

@@ -180,7 +180,11 @@ function withTimeUnits(columns: readonly Column[], numbers: BareNumbers, reading
   });
   const names = (some: readonly Column[]) => some.map(({ header }) => `"${header}"`).join(", ");
   const inMs = bare.filter((column) => !inSeconds.includes(column));
-  if (inMs.length > 0) reading.note(`no unit is given for ${names(inMs)}; milliseconds were assumed`);
+  if (inMs.length > 0) {
+    reading.warn(
+      `${reading.path}: no unit is given for ${names(inMs)}, so milliseconds were assumed; put the unit in the header`,
+    );
+  }
   if (inSeconds.length > 0) {
     reading.warn(
       `${reading.path}: no unit is given for ${names(inSeconds)}, and the values are too small for milliseconds, ` +

@@ -7,6 +7,7 @@ import { formatNumber } from "../core/format.js";
 import { explainFailure } from "./text.js";
 
 const MAX_FILES = 100_000;
+const RUN_POINTS = "artifacts/points.csv";
 
 export interface Found {
   readonly path: string;
@@ -35,8 +36,12 @@ export async function filesAt(path: string): Promise<Found[]> {
 async function filesIn(folder: string): Promise<string[]> {
   const found = await glob("**", { cwd: folder, ignore: ["**/node_modules/**", "**/__MACOSX/**"] });
   // The rest of a run directory is copies of its inputs, and predictions.
-  if (found.includes("journal.jsonl") && found.includes("run.json"))
-    return [join(folder, "artifacts/points.csv")];
+  if (found.includes("journal.jsonl") && found.includes("run.json")) {
+    if (found.includes(RUN_POINTS)) return [join(folder, RUN_POINTS)];
+    throw new InputError(
+      `${folder} is a run that has written no measured points; tune report shows what it holds`,
+    );
+  }
   const runs = found
     .filter((path) => path.endsWith("/journal.jsonl"))
     .map((path) => path.slice(0, -"journal.jsonl".length));

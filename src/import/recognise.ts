@@ -31,10 +31,19 @@ const TOOLS: readonly ((entry: Entry, reading: Reading) => Parsed | undefined)[]
 
 const MENTIONS_RESULTS = /ttft|tpot|latency|throughput|first.token|tok.{0,6}(?:s|sec)\b/i;
 
+/** A report in any of its forms, or the JSON of a run or a prediction. */
+const OWN_OUTPUT =
+  /^\s*# slotune report|<title>slotune|^Reports and artifacts: |^ {2}"(?:run_dir|predictions)": /m;
+
 export function parseResults(stored: string, reading: Reading): Parsed {
   const text = plainText(stored);
   if (text.trim() === "")
     throw new UnrelatedFile(`${reading.path} is empty; give a file of benchmark results`);
+  if (OWN_OUTPUT.test(text)) {
+    throw new UnrelatedFile(
+      `${reading.path} is slotune's own report, which mixes in estimates; give the run directory`,
+    );
+  }
   let parsed: Parsed | undefined;
   try {
     parsed = readBenchConsole(text, reading) ?? (looksLikeJson(text) ? fromJson(text, reading) : undefined);

@@ -27,9 +27,10 @@ export function matchBaseline(best: Ranked, findings: Findings): Match {
   const given = partOf(findings.baseline ?? {}, "knob");
   const wanted = { ...defaultsFor(best.point, findings), ...given };
   const compared = stated.filter((knob) => wanted[knob] !== undefined);
-  const open = stated.filter(
-    (knob) => wanted[knob] === undefined && knob !== "gpus" && !DESCRIPTIVE_KNOBS.includes(knob),
-  );
+  // Which GPU is the user's cannot be guessed either.
+  const isOpen = (knob: string) =>
+    knob === "gpu" ? varying.includes(knob) : knob !== "gpus" && !DESCRIPTIVE_KNOBS.includes(knob);
+  const open = stated.filter((knob) => wanted[knob] === undefined && isOpen(knob));
 
   const matches = ranking.filter(
     ({ point }) =>
@@ -38,7 +39,7 @@ export function matchBaseline(best: Ranked, findings: Findings): Match {
       // Among several values of a flag whose default is unknown, any pick would be a guess.
       open.every((knob) => point[knob] === undefined || !varying.includes(knob)),
   );
-  // A baseline that names no GPU or build is taken to share them with the recommendation.
+  // A baseline that names no build is taken to share it with the recommendation.
   const alongside = matches.filter(({ point }) =>
     DESCRIPTIVE_KNOBS.every((knob) => point[knob] === best.point[knob]),
   );

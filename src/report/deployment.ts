@@ -1,4 +1,6 @@
 /** How a point's server is started, as far as the data says. Nothing that it leaves unstated is invented. */
+
+import { ownKnobsOf } from "../core/cell.js";
 import { InputError } from "../core/errors.js";
 import { counted, shellLine } from "../core/format.js";
 import { gpusOf, type Point, type Setup, setupOf } from "../core/point.js";
@@ -70,9 +72,12 @@ export function deploymentOf(point: Point, findings: Findings): Deployment | NoD
 function gapsOf(setup: Setup, { kind }: EngineConfig): string[] {
   const expected = kind === "vllm" ? MAIN_KNOBS : ["max_num_seqs"];
   const unstated = expected.filter((knob) => setup[knob] === undefined);
+  const own = ownKnobsOf(setup);
   return [
     setup.model === undefined && `The model is unknown: put it in place of ${UNKNOWN_MODEL}.`,
     setup.engine === undefined && "The engine is unknown; these are vLLM's flags.",
+    own.length > 0 &&
+      `The data's ${joined(own, "and")} may not be a flag; if not, map it to ignore under columns.`,
     unstated.length > 0 &&
       `The data does not state ${joined(unstated, "or")}, so the engine's defaults may differ from what was run.`,
   ].filter((gap) => gap !== false);

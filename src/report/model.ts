@@ -103,7 +103,7 @@ function scopeOf(findings: Findings): string | undefined {
   const parts = [
     [point.model, point.precision].filter(Boolean).join(", "),
     point.gpu,
-    point.engine_version === undefined ? point.engine : `${point.engine ?? "engine"} ${point.engine_version}`,
+    point.engine_version === undefined ? point.engine : `${point.engine ?? "build"} ${point.engine_version}`,
     point.workload,
     point.scenario,
     lengths.filter(Boolean).join(", "),

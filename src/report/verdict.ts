@@ -63,6 +63,9 @@ function whyNoAnswer(slo: string, { answer, trials, context, mode, skipped }: Fi
   if (context.interference && mode !== "plan") {
     return `the input holds only prefill interference, which cannot show whether a server holds ${slo}`;
   }
+  const { nearestMiss } = answer;
+  if (nearestMiss)
+    return `no cell meets ${slo} in simulation; the nearest is ${describe(nearestMiss)} (${nearestMiss.reasons.join("; ")})`;
   const [first] = skipped;
   if (first)
     return `no cell could be tried against ${slo}; ${first.cell} was ruled out: ${first.reason.replace(/\.$/, "")}`;

@@ -14,7 +14,7 @@ import type { Answer, Problem } from "../search/types.js";
 import { dataWarnings } from "../search/warnings.js";
 import { judgeAblation } from "./ablation-input.js";
 import type { Run } from "./directory.js";
-import { judgeEvidence } from "./evidence.js";
+import { allMeasurements, judgeEvidence } from "./evidence.js";
 import { nextCommand } from "./next-command.js";
 import { problemOf, setupsOf } from "./problem.js";
 import { passed, type State, stateOf } from "./state.js";
@@ -35,13 +35,13 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   const recorded = stateOf(run);
   const study = overrideStudy(recorded.study, question.study ?? {});
   const state = repriced({ ...recorded, study });
-  const hasPoints = state.imported.length > 0;
-  // A plan that has been given results is answered from them.
-  const mode = manifest.mode === "plan" && hasPoints ? "results" : manifest.mode;
   const problem = problemOf(run, state);
   const { slo, objective, context } = problem;
-  const history = historyOf(state);
-  const { measurements } = history;
+  const measurements = allMeasurements(run, state, slo);
+  const history = { ...historyOf(state), measurements };
+  // A plan that has been given real results is answered from them.
+  const isAnswered = manifest.mode === "plan" && measurements.some(({ basis }) => basis !== "simulated");
+  const mode = isAnswered ? "results" : manifest.mode;
   const setups = setupsOf(problem.candidates);
   const ablation = state.imports.flatMap((event) => event.ablation);
 

@@ -1,5 +1,5 @@
 /** Reads everything that a study names, and settles what kind of run it is. Nothing is written yet. */
-import { isAbsolute, relative, resolve } from "node:path";
+import { basename, isAbsolute, relative, resolve } from "node:path";
 import { InputError } from "../core/errors.js";
 import { counted } from "../core/format.js";
 import type { Measurement } from "../core/measurement.js";
@@ -115,12 +115,27 @@ export function completeAll(
   scenario: Point,
 ): Measurement[] {
   return measurements.map((measurement) => {
-    const point = completed(measurement.point, study, scenario);
+    const point = completed({ ...doubtOf(measurement.point, study), ...measurement.point }, study, scenario);
     return {
       ...measurement,
       point: scenario.model === undefined ? point : { ...point, model: scenario.model },
     };
   });
+}
+
+/** Bursts decide the tail, so a point is not taken to have had them unless it says so. */
+function doubtOf(point: Point, { workload: { trace, burstiness = 1 } = {} }: Study): Point {
+  if (trace !== undefined && point.workload === undefined) {
+    return {
+      doubt: `it does not state that it ran the trace (if it did, add --set workload=${basename(trace)})`,
+    };
+  }
+  if (burstiness < 1 && point.burstiness === undefined && typeof point.request_rate === "number") {
+    return {
+      doubt: `it does not state that its arrivals were bursty (if they were, add --set burstiness=${burstiness})`,
+    };
+  }
+  return {};
 }
 
 function modeOf(study: Study, inputs: Inputs | undefined, { ownMeasurer }: Origin): Manifest["mode"] {

@@ -136,6 +136,7 @@ function proofOf(run: RunData, state: State, problem: Problem, isLastChance: boo
     ({ result, repeats, point, objective = 0 }) =>
       result === "likely" &&
       repeats[0]?.basis === "live" &&
+      point.doubt === undefined &&
       objective >= floor &&
       !tried.has(setupKey(point)),
   );

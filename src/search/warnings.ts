@@ -1,9 +1,10 @@
 /** Oddities in the data that a careful reader would want pointed out. No point is dropped for them. */
+import { ownKnobsOf, setupKey } from "../core/cell.js";
 import { groupBy, isDefined, minBy } from "../core/collections.js";
 import { requestsNeeded } from "../core/confidence.js";
 import { counted, formatLoad, formatNumber, formatPercent } from "../core/format.js";
 import { outputTokSOf, TIE_SHARE } from "../core/objective.js";
-import { errorRateOf, loadOf, numberAt } from "../core/point.js";
+import { errorRateOf, loadOf, numberAt, type Point } from "../core/point.js";
 import { readTerm } from "../core/reading.js";
 import { formatMetric, type Slo } from "../core/slo.js";
 import type { Answer, Ranked } from "./types.js";
@@ -66,6 +67,19 @@ function aboutTheBest({ best, ranking }: Answer, slo: Slo): string[] {
   ) {
     warnings.push(
       "The stated pass_rate is taken to be for this SLO's limits; the data does not say which it used.",
+    );
+  }
+  const guessed = repeats[0]?.basis === undefined ? [...ownKnobsOf(point), "variant"] : [];
+  const unguessed = (other: Point) =>
+    setupKey({ ...other, ...Object.fromEntries(guessed.map((knob) => [knob, undefined])) });
+  const twin = ranking.find(
+    (other) => other.result === "fail" && unguessed(other.point) === unguessed(point),
+  );
+  if (twin) {
+    const knobs = guessed.filter((knob) => twin.point[knob] !== point[knob]).join(" and ");
+    warnings.push(
+      `${placeOf(twin)} misses the SLO, and differs from the best only in ${knobs}. ` +
+        "If that is no server setting, the two are repeats, and the best was lucky.",
     );
   }
   const higher = ranking.filter(({ objective = 0 }) => objective * (1 - TIE_SHARE) > (best.objective ?? 0));

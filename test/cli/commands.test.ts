@@ -132,6 +132,73 @@ describe("from results", () => {
   });
 });
 
+describe("nothing is met by", () => {
+  test("fixed-length results that are given a trace", async () => {
+    const table = "input_len,output_len,request_rate,ttft_p95_ms\n100,10,8,300\n";
+    const folder = scratch({
+      "fixed.csv": table,
+      "trace.csv": "timestamp_s,input_tokens,output_tokens\n0,50,10\n9,150,10\n",
+    });
+    const args = ["fixed.csv", ...SLO, "--trace", "trace.csv"];
+    expect((await tuneJson(folder, ...args)).status).toBe("unproven");
+    expect((await tuneJson(folder, ...args, "--set", "workload=trace.csv")).status).toBe("met");
+  });
+
+  test("a benchmark whose outputs were cut short", async () => {
+    const { url } = await serve({ ttftMs: 1, tpotMs: 1, maxOutputTokens: 4 });
+    const folder = scratch();
+    await tune(
+      folder,
+      "bench",
+      "--url",
+      url,
+      "--input-len",
+      16,
+      "--output-len",
+      40,
+      "--concurrency",
+      2,
+      "--requests",
+      70,
+      "--out",
+      "short.csv",
+    );
+    const { status, summary } = await tuneJson(folder, "short.csv", "--slo", "e2e_p95<10s");
+    expect([status, summary.verdict]).toEqual([
+      "unproven",
+      expect.stringContaining("10% of the tokens asked for"),
+    ]);
+  });
+
+  test("the report of a plan", async () => {
+    const folder = scratch();
+    await tune(folder, ...SLO, ...PLAN, "--set", "max_num_seqs=64", "--out", "plan");
+    for (const name of ["report.md", "report.html", "recommendation.json", "."]) {
+      expect((await tune(folder, ...SLO, join("plan", name))).exitCode, name).toBe(2);
+    }
+    expect((await tuneJson(folder, ...SLO, "plan/artifacts/plan.csv")).status).toBe("unproven");
+  });
+});
+
+test("a column that may only name repeats is pointed out when it decides the answer", async () => {
+  const table = "Users,TTFT p95,Output tok/s,Day\n8,100,500,Mon\n8,900,500,Tue\n8,950,500,Wed\n";
+  const { warnings } = await tuneJson(scratch({ "days.csv": table }), "days.csv", ...SLO);
+  expect(warnings).toEqual([
+    expect.stringContaining("milliseconds were assumed"),
+    expect.stringContaining("only in day"),
+  ]);
+});
+
+test("a verification settles results that were only interpolated", async () => {
+  const { url } = await serve({ ttftMs: 1, tpotMs: 1 });
+  const table =
+    "input_len,output_len,concurrency,ttft_p90_ms,ttft_p99_ms,output_tok_s\n8,2,4,1000,2500,300\n";
+  const folder = scratch({ "results.csv": table });
+  expect((await tune(folder, "results.csv", "--slo", "ttft_p95<2s", "--out", "run")).exitCode).toBe(4);
+  expect((await tune(folder, "verify", "run", "--url", url)).exitCode).toBe(0);
+  expect((await tuneJson(folder, "report", "run")).recommendation.evidence).toBe("measured");
+});
+
 test("a replay reads every repeat of its winner, so a lucky row cannot win", async () => {
   const table =
     HEADER + row(1, 4, 100, 400) + row(1, 8, 400, 800) + row(1, 8, 700, 800) + row(1, 8, 800, 800);
@@ -248,4 +315,5 @@ test("--url finds and confirms a load under its ceiling, and verify notices a sl
     exitCode: 3,
   });
   expect((await tuneJson(folder, "report", "run")).status).not.toBe("met");
+  expect(readFileSync(join(folder, "run/artifacts/points.csv"), "utf8")).toContain("when last verified");
 });

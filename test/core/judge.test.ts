@@ -74,7 +74,44 @@ describe("saturation", () => {
   });
 });
 
+test("tokens that fall far short of the offered load prove nothing", () => {
+  const point = { request_rate: 32, output_len: 128, ttft_p95_ms: 200 };
+  expect(judged("ttft_p95<500", { ...point, output_tok_s: 600 }).result).toBe("unknown");
+  expect(judged("ttft_p95<500", { ...point, output_tok_s: 4000 }).result).toBe("pass");
+});
+
+test("an error budget stricter than the default needs stated failures", () => {
+  expect(judged("error_rate<0.1%", { output_tok_s: 5 }).result).toBe("likely");
+  expect(judged("error_rate<0.1%", { num_requests: 5000, failed_requests: 0 }).result).toBe("pass");
+});
+
+test("an assumed tail fails no pass rate, and a stated doubt proves nothing", () => {
+  expect(judged("ttft<500,pass_rate>=99%", { ttft_p95_ms: 300 }).result).toBe("unknown");
+  expect(judged("ttft_p95<500", { ttft_p95_ms: 300, doubt: "why" })).toMatchObject({
+    result: "likely",
+    reasons: ["why"],
+  });
+});
+
 describe("repeats", () => {
+  test("that lack the metric keep the others from proving it", () => {
+    const { result, reasons } = judged(
+      "ttft_p95<500",
+      { ttft_p95_ms: 300 },
+      { ttft_mean_ms: 9000 },
+      { ttft_mean_ms: 8000 },
+    );
+    expect([result, reasons]).toEqual([
+      "likely",
+      ["2 of its 3 repeats cannot show whether ttft_p95<500 holds"],
+    ]);
+  });
+
+  test("of which one failed whole weigh it as one among them", () => {
+    const { reasons } = judged("ttft_p95<500", { ttft_p95_ms: 300 }, { error_rate: 1 }, { ttft_p95_ms: 310 });
+    expect(reasons).toEqual(["error_rate is 33.3%, against a limit of 1%"]);
+  });
+
   const at = (...values) => judged("ttft_p95<500", ...values.map((ms) => ({ ttft_p95_ms: ms }))).result;
 
   test("cannot win by one lucky run, nor be met while they straddle the limit", () => {

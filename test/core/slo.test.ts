@@ -47,6 +47,7 @@ test.each([
   ["ttft_p95<5%", /500ms or 2s/],
   ["ttft_p150<5", /percentile/],
   ["pass_rate>=95", /above 100%/],
+  ["error_rate<1", /write 1% if that is meant/],
   ["", /empty/],
 ])("%j is refused with its remedy", (text, message) => {
   expect(() => parseSlo(text)).toThrow(message);

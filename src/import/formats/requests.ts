@@ -20,6 +20,8 @@ const COLUMNS = {
   number_input_tokens: "input_len",
   number_output_tokens: "output_len",
   "metrics.time_to_first_output_token.value": "ignore",
+  "metrics.time_to_first_token.value": "ttft_ms",
+  "metrics.request_latency.value": "e2e_ms",
   "metrics.inter_token_latency.value": "tpot_ms",
   "metrics.output_token_count.value": "ignore",
 };

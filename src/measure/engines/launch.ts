@@ -115,6 +115,11 @@ function checkKnob(knob: string, value: Value, { kind, command = [], args = [] }
       `the knob "${knob}" cannot be a flag; name it as the flag without its leading dashes, like max_num_seqs`,
     );
   }
+  if (/^--?[a-z]/i.test(String(value))) {
+    throw new InputError(
+      `the knob ${knob} is "${value}", which an engine would read as another flag; make that flag the knob`,
+    );
+  }
   if (kind === "command" && ![...command, ...args].includes(FLAGS_PLACEHOLDER)) {
     throw new InputError(
       `engine.command does not use the knob ${knob}, so it would change nothing; add {${knob}} or {flags} to it`,

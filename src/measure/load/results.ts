@@ -14,6 +14,8 @@ import type { Sent } from "./traffic.js";
 
 /** Lengths further than this share from those asked for draw a warning. */
 const LENGTH_TOLERANCE = 0.02;
+/** Outputs this much shorter are another workload, and prove nothing of the one that was asked for. */
+const OTHER_WORKLOAD = 0.1;
 /** Fresh prompts still share a chat template, and a preempted request finds its own blocks. */
 const EXPECTED_HIT_RATE = 0.1;
 
@@ -42,7 +44,10 @@ export interface Run {
 export function pointOf(run: Run, target: Target): Point {
   const { setup, measured, timings, slo, server } = run;
   const seconds = (run.isSteady ? steadyMs(run) : wallMs(measured)) / 1000;
-  const { served, promptTokens, outputTokens } = totalsOf(measured);
+  const { served, promptTokens, outputTokens, askedOutput } = totalsOf(measured);
+  // Without usage, the count is one of chunks, and may be low only because they hold several tokens.
+  const isCounted = served.every(({ reply }) => reply?.promptTokens !== undefined);
+  const isLighter = isCounted && outputTokens < askedOutput * (1 - OTHER_WORKLOAD);
   const limits = slo ? passLimits(slo) : [];
   const results = {
     duration_s: wallMs(measured) / 1000,
@@ -61,6 +66,9 @@ export function pointOf(run: Run, target: Target): Point {
     kv_usage: server.kvUsage,
     kv_capacity_tokens: target.info.kvCapacityTokens,
     prefix_cache_hit_rate: server.cacheHitRate,
+    doubt: isLighter
+      ? `its outputs had ${formatPercent(outputTokens / askedOutput)} of the tokens asked for`
+      : undefined,
   };
   const known = Object.entries(results).filter(([, value]) => value !== undefined);
   return { ...setup, ...summarise(timings), ...Object.fromEntries(known) };
@@ -91,6 +99,7 @@ function totalsOf(measured: readonly Sent[]) {
     served,
     promptTokens: sum(served.map(({ reply, inputLen }) => reply?.promptTokens ?? inputLen)),
     outputTokens: sum(served.map(({ reply }) => reply?.outputTokens ?? 0)),
+    askedOutput: sum(served.map(({ outputLen }) => outputLen)),
   };
 }
 
@@ -136,7 +145,7 @@ export function bottleneckIn(run: Run): string | undefined {
 
 export function warningsOf(run: Run, target: Target): string[] {
   const { measured, server, workload, setup } = run;
-  const { served, promptTokens, outputTokens } = totalsOf(measured);
+  const { served, promptTokens, outputTokens, askedOutput } = totalsOf(measured);
   const warnings: string[] = [];
   const each = (tokens: number) => formatNumber(tokens / served.length);
 
@@ -146,7 +155,6 @@ export function warningsOf(run: Run, target: Target): string[] {
     const share = `${formatNumber(errors.length)} of ${counted(measured.length, "request")}`;
     warnings.push(`${share} failed, most often with: ${target.client.quote(commonest)}`);
   }
-  const askedOutput = sum(served.map(({ outputLen }) => outputLen));
   if (served.some(({ reply }) => reply?.promptTokens === undefined)) {
     warnings.push(
       "The server sent no usage, so each chunk was counted as one token, and prompt lengths are unchecked.",

@@ -52,7 +52,7 @@ function headroomAgainst(tie: Ranked, best: Ranked): string {
 function planSection(champions: readonly Ranked[], findings: Findings): Section {
   const verdict: Column<Ranked> = [
     "Simulated",
-    (ranked) => (isWithinSlo(ranked) ? undefined : "misses the SLO"),
+    (ranked) => (isWithinSlo(ranked) ? undefined : ranked.result === "fail" ? "misses the SLO" : "unknown"),
   ];
   const ranking = (limit: number) => table(champions, [...pointColumns(findings), verdict], { limit });
   const about = (limit: number) =>

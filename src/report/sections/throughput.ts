@@ -109,7 +109,11 @@ export function curvesSection(findings: Findings): Section | undefined {
           ],
           ["Utilisation", ({ tokS }) => formatShare(tokS / peak)],
           ["SLO", ({ ranked }) => RESULT_WORDS[ranked.result]],
-          ["Evidence", ({ ranked }) => originOf(ranked)],
+          [
+            "Evidence",
+            ({ ranked, ttftMs, isExact }) =>
+              ttftMs === undefined || isExact ? originOf(ranked) : `${originOf(ranked)}; TTFT interpolated`,
+          ],
         ],
         { limit: MOST_ROWS, rest: "artifacts/points.csv", folded: "The figures behind these curves" },
       ),

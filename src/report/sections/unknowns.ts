@@ -158,7 +158,9 @@ export function nextSection(findings: Findings): Section | undefined {
     ({ prediction: { setup, passProbability, evidence, metrics }, command: line }) => {
       const chance = formatPercent(Math.min(0.99, Math.max(0.01, Number(passProbability.toFixed(2)))));
       const odds = Object.keys(metrics).length > 0 ? `, ${chance} likely to pass (${evidence})` : "";
-      return command(describe({ cell: findings.nameOf(setup), point: setup }) + odds, line);
+      const blanks =
+        (setup.input_len ?? 0) * (setup.output_len ?? 0) > 0 ? "" : "; put your lengths in place of N";
+      return command(describe({ cell: findings.nameOf(setup), point: setup }) + odds + blanks, line);
     },
   );
   const blocks = [
