@@ -29,6 +29,7 @@ const SCALE_PRIOR_POINTS = 4;
 const OUTLIER_SIGMAS = 3;
 const MAX_OUTLIER_SHARE = 0.25;
 const MAX_OUTLIERS = 6;
+const MAX_NOISE = 100;
 
 interface Solution {
   readonly lower: Float64Array[];
@@ -63,9 +64,20 @@ function solve(
   const n = values.length;
   const matrix = new Matrix(n, n);
   for (const [i, row] of covariance.entries()) {
-    for (let j = 0; j < n; j++) matrix.set(i, j, (row[j] as number) + (i === j ? (noise[i] as number) : 0));
+    // Mirrored, because the two halves may differ by rounding.
+    for (let j = 0; j < i; j++) matrix.set(i, j, row[j] as number).set(j, i, row[j] as number);
+    matrix.set(i, i, (row[i] as number) + (noise[i] as number));
   }
-  const factor = new CholeskyDecomposition(matrix).lowerTriangularMatrix;
+  const cholesky = new CholeskyDecomposition(matrix);
+  // Distances to cells that leave a knob unstated need not fit in any one space; more noise makes up for that.
+  if (!cholesky.isPositiveDefinite() && noise.some((variance) => variance > 0 && variance < MAX_NOISE)) {
+    return solve(
+      covariance,
+      noise.map((variance) => 4 * variance),
+      values,
+    );
+  }
+  const factor = cholesky.lowerTriangularMatrix;
   const lower = values.map((_, i) => Float64Array.from(factor.getRow(i)));
   const whitened = forwardSolve(lower, values);
   const scale = (SCALE_PRIOR_POINTS + dot(whitened, whitened)) / (SCALE_PRIOR_POINTS + n);
