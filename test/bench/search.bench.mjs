@@ -63,7 +63,7 @@ function worldOf(seed) {
       best = request_rate / cell.tp;
     }
   }
-  const isNearBest = (setup) => worth(setup) >= 0.98 * best && isFeasible(setup);
+  const isNearBest = (setup) => worth(setup) >= 0.98 * best && worth(setup) <= best && isFeasible(setup);
   // Every method sees the same noise at the same setup.
   const trial = (setup) => run(setup, Math.floor(seededRandom(setupKey(setup))() * 2 ** 30));
   return {
