@@ -214,12 +214,15 @@ const measurements = [];
 const ask = () =>
   propose(huge, { measurements, failures: [], pending: [], running: [], asked: measurements.length });
 const seconds = [];
-for (let proposal; measurements.length < 8; measurements.push(worlds[0].trial(proposal.setup))) {
-  seconds.push(cpuSeconds(() => (proposal = ask())));
-  if (proposal.kind !== "trial") break;
+for (let proposal; ; measurements.push(worlds[0].trial(proposal.setup))) {
+  seconds.push(Number(cpuSeconds(() => (proposal = ask()))));
+  if (proposal.kind !== "trial" || measurements.length === 8) break;
 }
 const cells = huge.candidates.cells.length.toLocaleString("en-US");
-report(`proposal among ${cells} cells, fitting included`, `${mean(seconds.map(Number)).toFixed(2)} s of CPU`);
+report(
+  `proposal among ${cells} cells, fitting included`,
+  `${mean(seconds).toFixed(2)} s of CPU on average, ${Math.max(...seconds)} s at most`,
+);
 report(`proposal among ${cells} cells, once fitted`, `${cpuSeconds(ask)} s of CPU`, "under 1 s");
 
 const planned = problemOf({ ...SPACE, max_num_batched_tokens: BATCH_TOKENS }, SLOS[0], { kind: "rate" });
