@@ -6,8 +6,9 @@ import type { Study } from "../core/study.js";
 import { checkEngine } from "../measure/engines/check.js";
 import { launchOf } from "../measure/engines/launch.js";
 import { launchLine } from "../report/deployment.js";
+import { setupsOf } from "../search/knowledge.js";
 import { type Origin, prepareRun } from "./prepare.js";
-import { problemOf, setupsOf } from "./problem.js";
+import { problemOf } from "./problem.js";
 import { stateOf } from "./state.js";
 
 export interface PlannedLaunch {

@@ -6,6 +6,7 @@ import { partOf, type Setup } from "../core/point.js";
 import type { Slo } from "../core/slo.js";
 import { formatCsv } from "../import/csv-out.js";
 import type { Measurer, Outcome, Server } from "../measure/measurer.js";
+import { setupsOf } from "../search/knowledge.js";
 import { skippedCells } from "../search/propose.js";
 import type { OpenRun } from "./directory.js";
 import { replaceFile } from "./files.js";
@@ -127,7 +128,7 @@ export async function runTrial(
   onProgress?.({
     kind: "asked",
     trial,
-    setups: candidates.kind === "table" ? candidates.setups : candidates.cells,
+    setups: setupsOf(candidates),
   });
 
   let server = options.reused?.server;

@@ -4,9 +4,10 @@ import { InputError } from "../core/errors.js";
 import type { Study } from "../core/study.js";
 import type { Measurer } from "../measure/measurer.js";
 import { replayMeasurer } from "../measure/replay.js";
+import { setupsOf } from "../search/knowledge.js";
 import type { RunData } from "./directory.js";
 import type { Control } from "./loop.js";
-import { problemOf, setupsOf } from "./problem.js";
+import { problemOf } from "./problem.js";
 import { stateOf } from "./state.js";
 import { requireWorkload } from "./subject.js";
 

@@ -7,6 +7,7 @@ import { parseSlo } from "../core/slo.js";
 import { cellsOf, type LoadRange, type Space } from "../core/space.js";
 import type { Study } from "../core/study.js";
 import { defaultKnobs } from "../measure/engines/launch.js";
+import { setupsOf } from "../search/knowledge.js";
 import type { Candidates, Problem } from "../search/types.js";
 import type { RunData } from "./directory.js";
 import { gpuNameOf, matchesValue, withinLimits } from "./select.js";
@@ -27,10 +28,6 @@ export function problemOf(run: RunData, state: State): Problem {
     context: contextOf(study, { scenario: manifest.scenario, trace }, manifest.model_config, interference),
     trust: study.trust ?? {},
   };
-}
-
-export function setupsOf(candidates: Candidates): readonly Setup[] {
-  return candidates.kind === "table" ? candidates.setups : candidates.cells;
 }
 
 function candidatesOf(run: RunData, state: State): Candidates {

@@ -13,7 +13,7 @@ import { assessTrust } from "../trust/trust.js";
 import type { Trust } from "../trust/types.js";
 import { constraintsOf } from "./constraints.js";
 import { type Forecast, forecastFrom } from "./forecast.js";
-import type { Problem } from "./types.js";
+import type { Candidates, Problem } from "./types.js";
 
 /** The parts that depend on the problem alone, and so serve every step of a search. */
 export interface Ground {
@@ -38,7 +38,7 @@ export interface Knowledge extends Ground {
 /** A run asks about the same problem at every step, though not with the same object. */
 let latest: { readonly text: string; readonly ground: Ground } | undefined;
 
-export function candidateSetups({ candidates }: Problem): readonly Setup[] {
+export function setupsOf(candidates: Candidates): readonly Setup[] {
   return candidates.kind === "table" ? candidates.setups : candidates.cells;
 }
 
@@ -55,7 +55,7 @@ export function groundOf(problem: Problem): Ground {
     problem,
     modes: modesOf(simulators, slo, metrics),
     metrics,
-    candidates: candidateSetups(problem).map(siteOf),
+    candidates: setupsOf(problem.candidates).map(siteOf),
     siteOf,
     ruledOut: (place) => cached(reasons, place, () => ruleOut(place.setup, context)),
   };
@@ -85,7 +85,7 @@ export function namerOf(problem: Problem, measurements: readonly Measurement[]):
   return (point) => {
     namer ??= cellNamer([
       ...measurements.map((measurement) => measurement.point),
-      ...candidateSetups(problem),
+      ...setupsOf(problem.candidates),
     ]);
     return namer(point);
   };

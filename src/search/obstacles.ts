@@ -5,7 +5,7 @@ import { errorRateOf, type Value } from "../core/point.js";
 import { distanceBetween, type Place, pressureOf, type Site } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
 import { thinned } from "../trust/modes.js";
-import { candidateSetups, type Knowledge } from "./knowledge.js";
+import { type Knowledge, setupsOf } from "./knowledge.js";
 import type { History } from "./types.js";
 
 export interface Obstacles {
@@ -109,7 +109,7 @@ export function obstaclesOf(knowledge: Knowledge, failures: History["failures"])
   const started = [...byCell.values()].flatMap((points) => points.slice(0, 1).map(({ site }) => site.place));
   // An imported point does not show that the cell starts here, so a refusal counts whatever is known of it.
   const unstarted = broken.filter(({ site, cause }) => cause === "bad-flags" || !byCell.has(site.place.cell));
-  const varying = unstarted.length > 0 ? varyingKnobs(candidateSetups(knowledge.problem)) : [];
+  const varying = unstarted.length > 0 ? varyingKnobs(setupsOf(knowledge.problem.candidates)) : [];
   const failedStarts: FailedStart[] = unstarted.map(({ site: { place }, cause }) => ({
     place,
     cause,
