@@ -9,7 +9,7 @@
  */
 import { failedCount, requestPasses, samplesOf, type Timings } from "./measurement.js";
 import { holds, type RequestLimit, type Slo, type SloTerm } from "./slo.js";
-import { clamp, mean, median, sum } from "./stats.js";
+import { clamp, mean, median, sum, withoutNaN } from "./stats.js";
 
 export type Decision = "pass" | "fail" | "open";
 
@@ -98,7 +98,7 @@ export function waitKeepsGrowing({ ttftMs, e2eMs }: Timings): boolean {
 }
 
 function mediansOfParts(samples: ArrayLike<number>, parts: number): number[] {
-  const values = known(samples);
+  const values = withoutNaN(samples);
   const size = values.length / parts;
   return Array.from({ length: parts }, (_, i) => median(values.subarray(i * size, (i + 1) * size)));
 }
@@ -123,12 +123,12 @@ function decideTerm(timings: Timings, term: SloTerm, slo: Slo): Decision {
       return decideMean(tokensShort(timings, term.limit));
     case "latency": {
       const samples = samplesOf(timings, term.latency);
-      if (term.statistic === "mean") return decideMean(known(samples).map((ms) => ms - term.limit));
+      if (term.statistic === "mean") return decideMean(withoutNaN(samples).map((ms) => ms - term.limit));
       const scores = missScores(samples, term);
       if (term.latency !== "itl" && failedCount(timings) > 0) {
         for (let i = 0; i < scores.length; i++) if (Number.isNaN(timings.ttftMs[i])) scores[i] = 1;
       }
-      return decideShare(known(scores), 1 - term.statistic / 100);
+      return decideShare(withoutNaN(scores), 1 - term.statistic / 100);
     }
   }
 }
@@ -181,7 +181,7 @@ function decideMean(excess: Float64Array): Decision {
 
 /** For each request, the tokens that `tokS` would have given in its time, less those that it got. */
 function tokensShort({ ttftMs, tpotMs, e2eMs }: Timings, tokS: number): Float64Array {
-  return known(
+  return withoutNaN(
     Float64Array.from(e2eMs, (ms, i) => {
       const [decodeMs, perTokenMs] = [ms - (ttftMs[i] as number), tpotMs[i] as number];
       return (tokS * ms) / 1000 - (Number.isNaN(perTokenMs) ? 1 : 1 + decodeMs / perTokenMs);
@@ -206,8 +206,4 @@ function windowVariance(values: Float64Array, wanted: number): number {
     if (i >= width - 1) squares += window ** 2;
   }
   return (count * squares) / (width * (count - width + 1) * (count - width));
-}
-
-function known(values: ArrayLike<number>): Float64Array {
-  return Float64Array.from(values).filter((value) => !Number.isNaN(value));
 }

@@ -1,7 +1,7 @@
 /** Points with the per-request timings behind them. Real and simulated runs are summarised by the same code. */
 import { LATENCIES, type Latency, latencyKey, type Point } from "./point.js";
 import { holds, type RequestLimit } from "./slo.js";
-import { mean, percentileOfSorted, sorted } from "./stats.js";
+import { mean, percentiles, withoutNaN } from "./stats.js";
 
 /** One entry per request, in order of arrival. A failed request is NaN in all three. */
 export interface Timings {
@@ -53,11 +53,11 @@ export function summarise(timings: Timings): Point {
     failed_requests: failedCount(timings),
   };
   for (const latency of LATENCIES) {
-    const ascending = sorted(samplesOf(timings, latency));
-    if (ascending.length === 0) continue;
-    summary[latencyKey(latency, "mean")] = mean(ascending);
-    for (const percent of REPORTED_PERCENTILES) {
-      summary[latencyKey(latency, percent)] = percentileOfSorted(ascending, percent);
+    const samples = withoutNaN(samplesOf(timings, latency));
+    if (samples.length === 0) continue;
+    summary[latencyKey(latency, "mean")] = mean(samples);
+    for (const [index, ms] of percentiles(samples, REPORTED_PERCENTILES).entries()) {
+      summary[latencyKey(latency, REPORTED_PERCENTILES[index] as number)] = ms;
     }
   }
   return summary;

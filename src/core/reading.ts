@@ -4,7 +4,7 @@ import { failedCount, type Measurement, requestPasses, samplesOf, type Timings }
 import { outputTokSOf } from "./objective.js";
 import { errorRateOf, type Latency, latencyKey, loadOf, numberAt, type Point } from "./point.js";
 import { formatBound, holds, type RequestLimit, type Slo, type SloTerm } from "./slo.js";
-import { clamp, mean, percentileOfSorted, sorted } from "./stats.js";
+import { clamp, mean, percentile, withoutNaN } from "./stats.js";
 
 /** The true value lies from `low` to `high`. `value` is absent when the data gives only one side. */
 export interface Reading {
@@ -54,12 +54,12 @@ function statisticOfRequests(
   latency: Latency,
   statistic: number | "mean",
 ): number | undefined {
-  const successes = sorted(samplesOf(timings, latency));
+  const successes = withoutNaN(samplesOf(timings, latency));
   if (successes.length === 0) return undefined;
   if (statistic === "mean") return mean(successes);
   const all = new Float64Array(successes.length + (latency === "itl" ? 0 : failedCount(timings)));
   all.fill(Number.POSITIVE_INFINITY).set(successes);
-  return percentileOfSorted(all, statistic);
+  return percentile(all, statistic);
 }
 
 /** Ascending by percent; the minimum counts as p0 and the maximum as p100. */
@@ -99,7 +99,7 @@ export function readPassRate(
   limits: readonly RequestLimit[],
   tailPower = TAIL_POWER,
 ): Reading {
-  const timed = (latency: Latency) => timings && sorted(samplesOf(timings, latency)).length > 0;
+  const timed = (latency: Latency) => timings && withoutNaN(samplesOf(timings, latency)).length > 0;
   if (timings && limits.length > 0 && limits.every((limit) => timed(limit.latency))) {
     return exactly(mean(requestPasses(timings, limits)));
   }

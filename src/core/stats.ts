@@ -10,24 +10,63 @@ export function mean(values: ArrayLike<number>): number {
   return sum(values) / values.length;
 }
 
-/** Ascending, without the NaN entries. */
-export function sorted(values: ArrayLike<number>): Float64Array {
-  const copy = Float64Array.from(values).sort();
-  let end = copy.length;
-  while (end > 0 && Number.isNaN(copy[end - 1])) end--;
-  return copy.subarray(0, end);
+/** A copy without the NaN entries. */
+export function withoutNaN(values: ArrayLike<number>): Float64Array {
+  const kept = new Float64Array(values.length);
+  let count = 0;
+  for (let i = 0; i < values.length; i++) if (!Number.isNaN(values[i])) kept[count++] = values[i] as number;
+  return kept.subarray(0, count);
 }
 
-/** Linear interpolation at rank (n − 1) · p / 100: NumPy's default, and so vLLM's. */
-export function percentileOfSorted(ascending: ArrayLike<number>, percent: number): number {
-  const rank = ((ascending.length - 1) * percent) / 100;
-  const below = ascending[Math.floor(rank)] ?? Number.NaN;
-  const above = ascending[Math.ceil(rank)] ?? Number.NaN;
-  return below === above ? below : below + (above - below) * (rank - Math.floor(rank));
+/** Ascending, without the NaN entries. */
+export function sorted(values: ArrayLike<number>): Float64Array {
+  return withoutNaN(values).sort();
+}
+
+/**
+ * Linear interpolation at rank (n − 1) · p / 100: NumPy's default, and so vLLM's. NaN entries are left out.
+ * It selects and does not sort, which would cost as much as simulating the requests. Rising `percents` are fastest.
+ */
+export function percentiles(values: ArrayLike<number>, percents: readonly number[]): number[] {
+  const items = withoutNaN(values);
+  let settled = 0;
+  const atRank = (rank: number) => {
+    select(items, rank, rank >= settled ? settled : 0);
+    settled = rank;
+    return items[rank] ?? Number.NaN;
+  };
+  return percents.map((percent) => {
+    const rank = (Math.max(0, items.length - 1) * percent) / 100;
+    const [below, above] = [atRank(Math.floor(rank)), atRank(Math.ceil(rank))];
+    return below === above ? below : below + (above - below) * (rank - Math.floor(rank));
+  });
+}
+
+export function percentile(values: ArrayLike<number>, percent: number): number {
+  return percentiles(values, [percent])[0] as number;
 }
 
 export function median(values: ArrayLike<number>): number {
-  return percentileOfSorted(sorted(values), 50);
+  return percentile(values, 50);
+}
+
+/** Hoare's selection: moves the item of this rank into place. Nothing before `from` may exceed what follows. */
+function select(items: Float64Array, rank: number, from: number): void {
+  for (let left = from, right = items.length - 1; left < right; ) {
+    const pivot = items[(left + right) >> 1] as number;
+    let i = left;
+    let j = right;
+    while (i <= j) {
+      while ((items[i] as number) < pivot) i++;
+      while ((items[j] as number) > pivot) j--;
+      if (i > j) break;
+      const held = items[i] as number;
+      items[i++] = items[j] as number;
+      items[j--] = held;
+    }
+    if (j < rank) left = i;
+    if (rank < i) right = j;
+  }
 }
 
 export function clamp(value: number, low: number, high: number): number {

@@ -15,7 +15,7 @@ import {
   type Point,
 } from "../core/point.js";
 import { isSaturated } from "../core/saturation.js";
-import { mean, median, percentileOfSorted, sorted } from "../core/stats.js";
+import { mean, median, percentile, sorted, withoutNaN } from "../core/stats.js";
 import { fitPrefillCurve } from "./interference.js";
 import { loadFor, workloadFor } from "./job.js";
 import type { Outcome } from "./run.js";
@@ -66,15 +66,10 @@ export function targetsOf(point: Point): Target[] {
 
 /** ln(simulated / real) for each target; 0 for one that the outcome lacks. */
 export function logErrors(targets: readonly Target[], { timings, outputTokS }: Outcome): number[] {
-  const ascending: Partial<Record<Latency, Float64Array>> = {};
   const read = ({ metric, statistic }: Target) => {
     if (metric === "throughput") return outputTokS;
     const samples = samplesOf(timings, metric);
-    // Sorting is most of the cost of a summary, and a mean needs it only to drop failed requests.
-    const quickMean = statistic === "mean" && mean(samples);
-    if (quickMean) return quickMean;
-    ascending[metric] ??= sorted(samples);
-    return statistic === "mean" ? mean(ascending[metric]) : percentileOfSorted(ascending[metric], statistic);
+    return statistic === "mean" ? mean(withoutNaN(samples)) : percentile(samples, statistic);
   };
   return targets.map((target) => {
     const error = Math.log(read(target) / target.value);

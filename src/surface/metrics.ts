@@ -5,7 +5,7 @@ import { outputTokSOf } from "../core/objective.js";
 import { type Latency, latencyKey, loadOf, numberAt, type Point } from "../core/point.js";
 import { readPercentile, statedPercentiles, tokSPerUserOf } from "../core/reading.js";
 import { isSaturated } from "../core/saturation.js";
-import { percentileOfSorted, sorted } from "../core/stats.js";
+import { percentile } from "../core/stats.js";
 
 export interface LatencyMetric {
   readonly key: string;
@@ -42,7 +42,7 @@ export function percentOf({ statistic }: LatencyMetric): number {
 export function withPercentiles({ point, timings }: Measurement, metrics: readonly Metric[]): Point {
   const exact = metrics.flatMap((metric) => {
     if (!timings || !("statistic" in metric) || metric.statistic === "mean" || metric.key in point) return [];
-    const ms = percentileOfSorted(sorted(samplesOf(timings, metric.family)), metric.statistic);
+    const ms = percentile(samplesOf(timings, metric.family), metric.statistic);
     return Number.isNaN(ms) ? [] : [[metric.key, ms]];
   });
   return { ...point, ...Object.fromEntries(exact) };

@@ -196,6 +196,22 @@ report(
   `${share}, ${together.toFixed(1)} against ${alone.toFixed(1)} trial lengths`,
   "at most 40%",
 );
+const ticksToNearBest = (runs) =>
+  mean(
+    runs.map((rounds, i) => {
+      const { passes, worth, best } = worlds[i];
+      return (
+        rounds.findIndex((round) => round.some((setup) => worth(setup) >= 0.98 * best && passes(setup))) +
+          1 || rounds.length
+      );
+    }),
+  );
+const [serialTicks, parallelTicks] = [serial.auto, parallel].map(ticksToNearBest);
+report(
+  "simulated, --parallel 4, to an answer within 2% or to its stop",
+  `${Math.round((100 * parallelTicks) / serialTicks)}% of the serial wall time, ${parallelTicks.toFixed(1)} against ${serialTicks.toFixed(1)} trial lengths`,
+  "at most 40%",
+);
 report("simulated, --parallel 4, answers", outcome(parallel));
 
 const BATCH_TOKENS = [1024, 2048, 4096, 8192, 16384];

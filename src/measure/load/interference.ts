@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { InterferenceRow } from "../../core/analyses.js";
 import { InputError } from "../../core/errors.js";
 import { counted, formatNumber } from "../../core/format.js";
-import { mean, median, percentileOfSorted, sorted } from "../../core/stats.js";
+import { mean, median, percentile, sorted } from "../../core/stats.js";
 import { deriveInterference } from "../../sim/interference.js";
 import type { Reply, Stream, StreamError } from "./stream.js";
 import { isTooLong, Target, type TargetOptions, TrialFailure } from "./target.js";
@@ -145,8 +145,8 @@ function rowOf(batchSize: number, prefillLen: number, seen: readonly Observation
     decode_batch_size: batchSize,
     new_prefill_tokens: prefillLen,
     baseline_tpot_ms: median(seen.map(({ baselineGapMs }) => baselineGapMs)),
-    during_tpot_p50_ms_raw: percentileOfSorted(gapsMs, 50),
-    during_tpot_p90_ms_raw: percentileOfSorted(gapsMs, 90),
+    during_tpot_p50_ms_raw: percentile(gapsMs, 50),
+    during_tpot_p90_ms_raw: percentile(gapsMs, 90),
     prefill_ttft_ms: median(seen.map(({ ttftMs }) => ttftMs)),
     num_tokens_during_prefill_total: chunks,
     per_stream_tokens_during: chunks / batchSize,

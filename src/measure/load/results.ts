@@ -6,7 +6,7 @@ import { requestPasses, summarise, type Timings } from "../../core/measurement.j
 import type { Load, Point, Setup } from "../../core/point.js";
 import { limitsText } from "../../core/reading.js";
 import { passLimits, type Slo } from "../../core/slo.js";
-import { mean, percentileOfSorted, sorted, sum } from "../../core/stats.js";
+import { mean, percentile, sum } from "../../core/stats.js";
 import type { Workload } from "../../core/workload.js";
 import type { ServerFigures } from "./metrics.js";
 import type { Target } from "./target.js";
@@ -101,10 +101,6 @@ function totalsOf(measured: readonly Sent[]) {
     outputTokens: sum(served.map(({ reply }) => reply?.outputTokens ?? 0)),
     askedOutput: sum(served.map(({ outputLen }) => outputLen)),
   };
-}
-
-function percentile(values: ArrayLike<number>, percent: number): number {
-  return percentileOfSorted(sorted(values), percent);
 }
 
 /** What the generator may have added to each request's time to first token. */
