@@ -11,6 +11,9 @@ for (const stream of [process.stdout, process.stderr]) {
   });
 }
 
+// Without a listener, a limit on file size kills the process, and the write never gets to fail with its cause.
+if (process.platform !== "win32") process.on("SIGXFSZ", () => {});
+
 try {
   await buildProgram().parseAsync();
 } catch (error) {

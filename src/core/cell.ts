@@ -49,8 +49,8 @@ export function varyingKnobs(points: readonly Point[]): string[] {
   );
 }
 
-/** Short forms of knobs, as used in cell names and recognised in labels. */
-export const KNOB_ABBREVIATIONS: Readonly<Record<string, string>> = {
+/** Short forms of knobs in cell names. */
+const KNOB_ABBREVIATIONS: Readonly<Record<string, string>> = {
   tp: "tp",
   pp: "pp",
   dp: "dp",

@@ -14,7 +14,7 @@ export interface LoadRange {
   readonly values?: readonly number[];
 }
 
-export const MAX_CELLS = 100_000;
+const MAX_CELLS = 100_000;
 
 /** Every combination of the space's values; the last knob varies fastest. */
 export function cellsOf(space: Space): Cell[] {

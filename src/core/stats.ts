@@ -72,12 +72,3 @@ function select(items: Float64Array, rank: number, from: number): void {
 export function clamp(value: number, low: number, high: number): number {
   return Math.min(high, Math.max(low, value));
 }
-
-/** Φ(z), by formula 7.1.26 of Abramowitz and Stegun; the error is under 1e-7. */
-export function normalCdf(z: number): number {
-  const t = 1 / (1 + (0.3275911 * Math.abs(z)) / Math.SQRT2);
-  const series =
-    t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
-  const tail = 0.5 * series * Math.exp((-z * z) / 2);
-  return z > 0 ? 1 - tail : tail;
-}

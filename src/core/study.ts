@@ -49,7 +49,7 @@ const sourceSchema = z.union([
   }),
 ]);
 
-export const ENGINE_KINDS = ["vllm", "sglang", "llamacpp", "command", "simulated"] as const;
+const ENGINE_KINDS = ["vllm", "sglang", "llamacpp", "command", "simulated"] as const;
 
 const engineSchema = z.strictObject({
   kind: z.enum(ENGINE_KINDS),
@@ -88,7 +88,7 @@ const launcherSchema = z.strictObject({
   sbatch_args: words.optional(),
 });
 
-export const TRUST_MODES = ["auto", "always", "never"] as const;
+const TRUST_MODES = ["auto", "always", "never"] as const;
 
 const trustSchema = z.strictObject({
   mode: z.enum(TRUST_MODES).optional(),

@@ -126,7 +126,7 @@ function capacityOf(changed: Point, best: Ranked, findings: Findings): Capacity 
   let [low, high] = [(load.value * size) / LOAD_RANGE, load.value * size * LOAD_RANGE];
   for (let step = 0; step < BISECTIONS; step++) {
     const middle = Math.sqrt(low * high);
-    const [prediction] = findings.models.predict([atLoad(cell, load.kind, middle)]);
+    const [prediction] = findings.models.predict([atLoad(cell, load.kind, middle)], { brief: true });
     if (prediction?.ruledOut) return { prediction };
     if (prediction === undefined || Object.keys(prediction.metrics).length === 0) return undefined;
     const served = { ...prediction.setup, output_tok_s: prediction.metrics.output_tok_s?.value };

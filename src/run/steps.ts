@@ -13,7 +13,7 @@ import { hasUnreadRepeats } from "./evidence.js";
 import { baselineCellOf } from "./problem.js";
 import { currentMeasurements, liveVersion, measurementsOf, type State } from "./state.js";
 
-export const DEFAULT_TRIALS = 30;
+const DEFAULT_TRIALS = 30;
 /** Cells that may fail in the same way, with no trial succeeding, before the fault is taken to be common to all. */
 const SAME_FAILURES = 3;
 /** Running out of memory does depend on the cell, so the search gets longer to steer away. */

@@ -5,14 +5,13 @@
 
 import { groupBy } from "../core/collections.js";
 import { cached, once } from "../core/lazy.js";
-import { objectiveOf } from "../core/objective.js";
 import { sum } from "../core/stats.js";
 import { type Belief, logDensity } from "../surface/belief.js";
 import { type Metric, observe } from "../surface/metrics.js";
 import { fitParametric } from "../surface/parametric.js";
 import type { Site } from "../surface/sites.js";
 import { type Basis, fitSurface, type Surface, type Trend } from "../surface/surface.js";
-import { foldsOf, type Observed, toCalibrateOn } from "../trust/held-out.js";
+import { foldsOf, type Observed, servedBy, toCalibrateOn } from "../trust/held-out.js";
 import { CALIBRATED, type Modes, PROFILE_ONLY, thinned } from "../trust/modes.js";
 import { simulatedTrend } from "./simulated-trend.js";
 
@@ -46,10 +45,8 @@ const MAX_PARAMETRIC_POINTS = 32;
 /** Of too many points, half come from the cells that serve the most within the SLO, where the questions are. */
 function samplesOf(observed: readonly Observed[]): readonly Observed[] {
   if (observed.length <= MAX_SURFACE_POINTS) return observed;
-  const served = (one: Observed) =>
-    one.judgement.result === "fail" ? 0 : (objectiveOf(one.point, "throughput") ?? 0);
   const bestFirst = groupBy(
-    observed.toSorted((a, b) => served(b) - served(a)),
+    observed.toSorted((a, b) => servedBy(b) - servedBy(a)),
     ({ site }) => site.place.cell,
   );
   const half = MAX_SURFACE_POINTS / 2;

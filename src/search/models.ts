@@ -53,7 +53,9 @@ function passRateOf(metrics: Readonly<Record<string, Interval>>, slo: Slo): Inte
     : { value, low: Math.min(low, value), high: Math.max(high, value) };
 }
 
-export function predictorFor(knowledge: Knowledge): (setup: Setup) => Prediction {
+type Predictor = (setup: Setup, isBrief?: boolean) => Prediction;
+
+export function predictorFor(knowledge: Knowledge): Predictor {
   const { problem, observed, forecast, modes, trust } = knowledge;
   const { mode = "auto" } = problem.trust;
   const evidence = forecast.hasData ? "fitted" : "simulated";
@@ -68,12 +70,14 @@ export function predictorFor(knowledge: Knowledge): (setup: Setup) => Prediction
     ({ key }) => key,
   );
 
-  return (setup) => {
+  const essential = uniqueBy([...limits.map(({ metric }) => metric), THROUGHPUT], ({ key }) => key);
+
+  return (setup, isBrief = false) => {
     const site = knowledge.siteOf(setup);
     const ruledOut = started.has(site.place.cell) ? undefined : knowledge.ruledOut(site.place);
     if (ruledOut) return { setup, verdict: MEASURE, evidence, passProbability: 0, metrics: {}, ruledOut };
 
-    const intervals = wanted.flatMap((metric) => {
+    const intervals = (isBrief ? essential : wanted).flatMap((metric) => {
       const belief = forecast.believe(site, metric, trends);
       return belief.length > 0 ? [[metric.key, intervalOf(belief)] as const] : [];
     });
@@ -84,7 +88,7 @@ export function predictorFor(knowledge: Knowledge): (setup: Setup) => Prediction
       // Of a metric that nothing speaks for, either outcome is as likely.
       return belief.length > 0 ? chanceOfMeeting(constraint, belief) : 0.5;
     });
-    const simulated = (calibrated ?? modes.profile)(setupAt(site));
+    const simulated = isBrief && mode !== "always" ? undefined : (calibrated ?? modes.profile)(setupAt(site));
     const imposed = mode === "always" && simulated ? (calibrated ? CALIBRATED : PROFILE_ONLY) : MEASURE;
     return {
       setup,
@@ -124,10 +128,7 @@ export function fitModels(problem: Problem, measurements: readonly Measurement[]
   const ground = once(() => groundOf(problem));
   const scenarios = once(() => scenariosOf(ground(), measurements));
   const nameOf = namerOf(problem, measurements);
-  const learnt = new Map<
-    string,
-    { knowledge: Knowledge; keys: Point; predictor(): (setup: Setup) => Prediction }
-  >();
+  const learnt = new Map<string, { knowledge: Knowledge; keys: Point; predictor(): Predictor }>();
 
   const modelsFor = (point: Point) => {
     const conflicts = scenarios().map(({ keys }) => scenarioConflicts(keys, point));
@@ -155,11 +156,11 @@ export function fitModels(problem: Problem, measurements: readonly Measurement[]
   const first = () => modelsFor(scenarios()[0]?.keys ?? {}).knowledge;
 
   return {
-    predict: (setups) =>
+    predict: (setups, { brief } = {}) =>
       setups.map((setup) => {
         const { keys, predictor } = modelsFor(setup);
         // What a query leaves unsaid about its scenario is as in the measurements.
-        return { ...predictor()({ ...keys, ...setupOf(setup) }), setup };
+        return { ...predictor()({ ...keys, ...setupOf(setup) }, brief), setup };
       }),
     trust: () => first().trust,
     calibration: () => first().modes.calibrated(toCalibrateOn(first().observed))?.calibration,

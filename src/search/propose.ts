@@ -156,5 +156,6 @@ export function suggest(problem: Problem, history: History, count: number): Pred
     if (!setup || (best && chosen.length > 0 && best.chance < LEAST_CHANCE_TO_SUGGEST)) break;
     chosen.push(setup);
   }
-  return chosen.slice(0, count).map(predictorFor(situation.knowledge));
+  const predict = predictorFor(situation.knowledge);
+  return chosen.slice(0, count).map((setup) => predict(setup));
 }

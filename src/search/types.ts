@@ -74,7 +74,8 @@ export interface Prediction {
 
 /** Everything that is learnt from the measurements. Parts are computed when first used. */
 export interface Models {
-  predict(setups: readonly Setup[]): Prediction[];
+  /** `brief` gives only the SLO's metrics and the throughput, and no bottleneck, for a fraction of the work. */
+  predict(setups: readonly Setup[], options?: { readonly brief?: boolean }): Prediction[];
   trust(): Trust;
   calibration(): Calibration | undefined;
 }

@@ -178,7 +178,7 @@ export function fitSurface(samples: readonly Sample[], metric: Metric, basis: Ba
   );
   const standInVariance = data.length > 0 && !data.some(({ exact }) => exact) ? STAND_IN_SD ** 2 : 0;
 
-  return (site) => {
+  const predict: Surface = (site) => {
     const at = locate(basis, site, metric);
     if (!at) return undefined;
     const { mean, variance } = regression.at(covariances(at), covarianceOf(level, load, at, at, [1, 1]));
@@ -187,5 +187,17 @@ export function fitSurface(samples: readonly Sample[], metric: Metric, basis: Ba
       variance: regression.scale * variance + standInVariance,
       noise: regression.scale * regression.noisiness * noiseAt(at),
     };
+  };
+  // Each of several suggestions, and each pending trial, surveys the same sites again.
+  const known = new Map<Place, Map<number, ReturnType<Surface>>>();
+  return (site) => {
+    const { place, load } = site;
+    const key =
+      load?.kind === "rate" ? -load.value : load?.kind === "concurrency" ? load.value : load ? 0 : Number.NaN;
+    return cached(
+      cached(known, place, () => new Map()),
+      key,
+      () => predict(site),
+    );
   };
 }

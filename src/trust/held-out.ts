@@ -2,6 +2,7 @@
 import { groupBy } from "../core/collections.js";
 import type { Judgement } from "../core/judge.js";
 import type { Measurement } from "../core/measurement.js";
+import { objectiveOf } from "../core/objective.js";
 import type { Sample } from "../surface/surface.js";
 
 /** One measured cell and load, with its repeats taken together. */
@@ -10,6 +11,11 @@ export interface Observed extends Sample {
   readonly judgement: Judgement;
   /** It came after the last calibration. Surfaces and verdicts use it all the same. */
   readonly isRecent?: boolean;
+}
+
+/** Output tokens/s per GPU within the SLO. */
+export function servedBy({ judgement, point }: Observed): number {
+  return judgement.result === "fail" ? 0 : (objectiveOf(point, "throughput") ?? 0);
 }
 
 interface Fold {

@@ -7,7 +7,7 @@ import type { Slo } from "../core/slo.js";
 import type { TrustConfig } from "../core/study.js";
 import { distanceBetween, type Place, type Site, setupAt } from "../surface/sites.js";
 import { type Compared, compare, probesOf } from "./ablation.js";
-import { foldsOf, type Observed, toCalibrateOn } from "./held-out.js";
+import { foldsOf, type Observed, servedBy, toCalibrateOn } from "./held-out.js";
 import { CALIBRATED, type Estimator, HISTORICAL, MEASURE, type Modes, PROFILE_ONLY } from "./modes.js";
 import type { CellVerdict, Trust } from "./types.js";
 import { type Standing, standingOf, summariseModes } from "./verdicts.js";
@@ -31,8 +31,8 @@ const REACH = 1.2;
 const MAX_NEIGHBOURS = 3;
 /** With more cells than this, each is probed at one load on each side of the boundary, not two. */
 const MANY_CELLS = 30;
-/** Bounds the work on very large inputs. Cells past this many are `measure`. */
-const MAX_CHECKED_CELLS = 400;
+/** Bounds the work on very large inputs. Only so many leading cells are checked; the others are `measure`. */
+const MAX_CHECKED_CELLS = 120;
 /** Bounds the calibrations: each GPU and engine version needs its own. */
 const MAX_CALIBRATED_LINEAGES = 8;
 
@@ -87,12 +87,15 @@ function measuredCells({ observed, foreign, slo, config, modes, nameOf }: TrustI
     }),
   );
 
-  return cells.map((points, index) => {
+  const served = (points: readonly Observed[]) => Math.max(...points.map(servedBy));
+  const leading = new Set(cells.toSorted((a, b) => served(b) - served(a)).slice(0, MAX_CHECKED_CELLS));
+
+  return cells.map((points) => {
     const { place } = (points[0] as Observed).site;
     const lineage = lineageOf(place);
     const check = (): Checked => {
-      if (index >= MAX_CHECKED_CELLS) {
-        const reason = `only the first ${MAX_CHECKED_CELLS} cells were checked`;
+      if (!leading.has(points)) {
+        const reason = `only the ${MAX_CHECKED_CELLS} cells that serve the most were checked`;
         return { reason, usedTolerance: Number.POSITIVE_INFINITY, comparisons: [] };
       }
       const probes = probesOf(points, cells.length > MANY_CELLS ? 1 : 2);

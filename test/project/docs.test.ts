@@ -40,13 +40,18 @@ describe.each(pages)("$path", ({ path, text }) => {
   // Lines that install or test the project are run by .ci/run and by the installation tests.
   const commands = linesOf(text, "sh").filter((line) => !/^(npm|npx|\.ci\/run|#)/.test(line));
 
-  test.runIf(commands.length > 0)("its commands run", { timeout: 600_000 }, async () => {
-    const cwd = checkout();
-    for (const line of commands) {
-      const { exitCode, stderr } = await execa("sh", ["-c", line], { cwd, preferLocal: true, reject: false });
-      expect([0, 3, 4], `${line}\n${stderr}`).toContain(exitCode);
-    }
-  });
+  if (commands.length > 0)
+    test("its commands run", { timeout: 600_000 }, async () => {
+      const cwd = checkout();
+      for (const line of commands) {
+        const { exitCode, stderr } = await execa("sh", ["-c", line], {
+          cwd,
+          preferLocal: true,
+          reject: false,
+        });
+        expect([0, 3, 4], `${line}\n${stderr}`).toContain(exitCode);
+      }
+    });
 
   test("its commands that need a GPU use flags that exist", () => {
     const program = buildProgram();
@@ -62,17 +67,19 @@ describe.each(pages)("$path", ({ path, text }) => {
     expect(unknown).toEqual([]);
   });
 
-  test("its studies are valid", () => {
-    const studies = blocks(text, "yaml")
-      .map((body) => parse(body))
-      .filter((value) => Object.keys(value).some((key) => key in studySchema.shape));
-    for (const study of studies) expect(() => parseStudy(study)).not.toThrow();
-  });
-
   test("its links lead somewhere", () => {
     const targets = [...text.matchAll(/\]\((?!https?:|#)([^)#]+)/g)].map(([, target]) => target);
     expect(targets.filter((target) => !existsSync(join(ROOT, dirname(path), target)))).toEqual([]);
   });
+});
+
+test("the manual's studies are valid", () => {
+  const studies = pages
+    .flatMap(({ text }) => blocks(text, "yaml"))
+    .map((body) => parse(body))
+    .filter((value) => Object.keys(value).some((key) => key in studySchema.shape));
+  expect(studies.length).toBeGreaterThan(3);
+  for (const study of studies) expect(() => parseStudy(study)).not.toThrow();
 });
 
 test("the manual names every flag and every key of a study", () => {

@@ -59,7 +59,7 @@ test("points are read, predicted from and judged", async () => {
     where: { concurrency: 4 },
   });
   expect(points.map((point) => point.ttft_p95_ms)).toEqual([489.29, 499.149]);
-  const { predictions } = await slotune.predict(study, [{ ...points[0], concurrency: 2 }]);
+  const { predictions } = await slotune.predict(study, [{ ...points[0], concurrency: 3 }]);
   expect(predictions[0].metrics.ttft_p95_ms.value).toBeGreaterThan(259);
   expect(predictions[0].metrics.ttft_p95_ms.value).toBeLessThan(600);
   expect((await slotune.judgeTrust(study)).cells).toHaveLength(2);

@@ -68,6 +68,7 @@ function predictionsAlong({ point }: Ranked, curve: Curve, findings: Findings): 
       loads.map((load) => atLoad(point, kind, load)),
       loadValueOf,
     ),
+    { brief: true },
   );
 }
 
