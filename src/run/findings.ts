@@ -16,6 +16,7 @@ import { dataWarnings } from "../search/warnings.js";
 import { judgeAblation } from "./ablation-input.js";
 import type { Run } from "./directory.js";
 import { allMeasurements, judgeEvidence } from "./evidence.js";
+import { type ModelNotes, modelNotesOf, recalling } from "./model-notes.js";
 import { nextCommand } from "./next-command.js";
 import { problemOf } from "./problem.js";
 import { passed, type State, stateOf } from "./state.js";
@@ -29,6 +30,7 @@ const NEXT_TRIALS = 3;
 export interface Question {
   readonly study?: Study;
   readonly baseline?: Point;
+  readonly notes?: ModelNotes;
 }
 
 export async function findingsOf(run: Run, question: Question = {}): Promise<Findings> {
@@ -61,7 +63,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
 
   const commandFor = (setup: Setup) => nextCommand(setup, study, slo, directory);
   const suggests = (mode === "results" || mode === "plan") && setups.length > 0;
-  let next: Findings["next"] | undefined;
+  const notes = question.notes ?? modelNotesOf(run, study, { fresh: true });
   const stopped = question.study?.slo || question.study?.objective ? undefined : state.stopped;
   return {
     mode,
@@ -84,14 +86,11 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
       };
     }),
     answer,
-    models: fitModels(problem, measurements),
+    models: recalling(fitModels(problem, measurements), notes),
     // Suggesting fits the models, which an export or a verification has no use for.
     get next() {
-      next ??= (suggests ? suggest(problem, history, NEXT_TRIALS) : []).map((prediction) => ({
-        prediction,
-        command: commandFor(prediction.setup),
-      }));
-      return next;
+      const trials = notes.recall("next", () => (suggests ? suggest(problem, history, NEXT_TRIALS) : []));
+      return trials.map((prediction) => ({ prediction, command: commandFor(prediction.setup) }));
     },
     commandFor,
     skipped: stopped?.skipped ?? (mode === "plan" ? skippedCells(problem, history) : []),

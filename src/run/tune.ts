@@ -23,6 +23,7 @@ import {
 import { findingsOf } from "./findings.js";
 import { type Control, runLoop } from "./loop.js";
 import { measurerFor } from "./measurers.js";
+import { modelNotesOf } from "./model-notes.js";
 import { baselineOf, completeAll, type Origin, prepareRun, readSources } from "./prepare.js";
 import { resultOf, type TuneResult } from "./result.js";
 import { filterPoints, pickScenario, withinLimits } from "./select.js";
@@ -93,7 +94,9 @@ function mendedLaunch({ study, trials }: State, changes: Study): Pick<Study, "en
 
 /** Answers from the run's points, for its own study or with `changes` to it. The directory is not touched. */
 export async function findingsIn(directory: string, changes: Study = {}): Promise<Findings> {
-  const findings = await findingsOf(readRun(directory), {
+  const run = readRun(directory);
+  const findings = await findingsOf(run, {
+    notes: modelNotesOf(run, overrideStudy(stateOf(run).study, changes), { fresh: false }),
     study: changes,
     baseline: await baselineOf(changes),
   });
@@ -130,8 +133,10 @@ export async function withRun<Result>(
 
 /** Rebuilds the reports and artifacts from the journal. */
 export async function publish(run: Run): Promise<Conclusion> {
-  const conclusion = conclude(await findingsOf(run));
+  const notes = modelNotesOf(run, stateOf(run).study, { fresh: true });
+  const conclusion = conclude(await findingsOf(run, { notes }));
   await writeArtifacts(conclusion.findings, conclusion.report, conclusion.result);
+  notes.save();
   return conclusion;
 }
 

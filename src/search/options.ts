@@ -21,7 +21,7 @@ export interface Option {
 }
 
 /** In a larger space, each proposal looks at the cells nearest to the best one and at a fresh sample of the rest. */
-const POOL = { near: 200, sampled: 200 };
+const POOLS = { trial: { near: 200, sampled: 200 }, advice: { near: 60, sampled: 40 } };
 /** With nothing but measurements to go on, a trial raises the load by at most this factor. */
 const RAMP = 4;
 /** The first load for a server of which nothing is known: one client, or one request a second. */
@@ -49,20 +49,21 @@ function rowsLeft({ knowledge, counted, failed, pending }: Situation, setups: re
     }));
 }
 
-function poolOf({ knowledge, appraiser, obstacles, running, asked }: Situation): Place[] {
+function poolOf({ knowledge, appraiser, obstacles, running, asked, purpose }: Situation): Place[] {
+  const { near, sampled } = POOLS[purpose];
   const { problem, observed, candidates } = knowledge;
   const measured = new Set(observed.map(({ site }) => site.place.cell));
   let pool = uniqueBy(candidates, ({ place }) => place.cell)
     .map(({ place }) => place)
     .filter((place) => measured.has(place.cell) || !knowledge.ruledOut(place));
-  if (pool.length > POOL.near + POOL.sampled) {
+  if (pool.length > near + sampled) {
     const random = seededRandom(problem.seed, "pool", asked);
     const centre = (appraiser.incumbent?.observed ?? observed.at(-1))?.site.place;
-    const share = POOL.sampled / (pool.length - POOL.near);
+    const share = sampled / (pool.length - near);
     pool = pool
       .map((place) => ({ place, draw: random(), apart: centre ? distanceBetween(centre, place) : 0 }))
       .sort((a, b) => a.apart - b.apart || a.draw - b.draw)
-      .filter(({ place }, i) => i < POOL.near || random() < share || running.has(place.cell))
+      .filter(({ place }, i) => i < near || random() < share || running.has(place.cell))
       .map(({ place }) => place);
   }
   return pool.filter((place) => obstacles.start(place).chance > 0);

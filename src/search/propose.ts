@@ -157,5 +157,5 @@ export function suggest(problem: Problem, history: History, count: number): Pred
     chosen.push(setup);
   }
   const predict = predictorFor(situation.knowledge);
-  return chosen.slice(0, count).map((setup) => predict(setup));
+  return chosen.slice(0, count).map((setup) => predict(setup, true));
 }

@@ -7,7 +7,11 @@ import { type Obstacles, obstaclesOf } from "./obstacles.js";
 import { type Appraiser, appraiserFor } from "./prospects.js";
 import type { History, Problem } from "./types.js";
 
+/** `trial`: a measurer will run the result and must prove it. `advice`: the user will, with a tool of their own. */
+type Purpose = "trial" | "advice";
+
 export interface Situation {
+  readonly purpose: Purpose;
   readonly knowledge: Knowledge;
   /** The points that need no trial again, and among which the incumbent is found. */
   readonly counted: readonly Observed[];
@@ -23,8 +27,7 @@ export interface Situation {
   readonly appraiser: Appraiser;
 }
 
-/** `trial`: a measurer will run the result and must prove it. `advice`: the user will, with a tool of their own. */
-export function situationOf(problem: Problem, history: History, purpose: "trial" | "advice"): Situation {
+export function situationOf(problem: Problem, history: History, purpose: Purpose): Situation {
   const { measurements, failures, asked } = history;
   const ground = groundOf(problem);
   const results = Math.max(0, asked - failures.length - history.pending.length);
@@ -45,6 +48,7 @@ export function situationOf(problem: Problem, history: History, purpose: "trial"
   const telling = failures.filter(({ cause }) => cause !== "infrastructure");
   const obstacles = obstaclesOf(knowledge, telling);
   return {
+    purpose,
     knowledge,
     counted,
     failed: telling.map(({ setup }) => ground.siteOf(setup)),

@@ -82,7 +82,9 @@ interface State {
 
 function softMin(a: number, b: number): number {
   const [low, high] = a < b ? [a, b] : [b, a];
-  return low / (1 + (low / high) ** 16) ** (1 / 16);
+  // The 16-norm, by squares and square roots: this is the fit's innermost loop, and powers are slow.
+  const fourth = (low / high) ** 2 * (low / high) ** 2;
+  return low / Math.sqrt(Math.sqrt(Math.sqrt(Math.sqrt(1 + fourth * fourth * fourth * fourth))));
 }
 
 function stateAt(p: Parameters, { place, load }: Site): State {

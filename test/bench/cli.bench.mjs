@@ -43,7 +43,7 @@ try {
   console.log(`tune --help: ${(help / bare).toFixed(2)} times bare Node's start-up (target under 3)`);
   console.log(`bundled example: ${medianSeconds(5, main, ...slo).toFixed(2)} s (target under 3)`);
   console.log(
-    `run and report on 1,000 points: ${medianSeconds(3, main, ...slo, table(1000)).toFixed(2)} s (target under 3)`,
+    `import, fit and report on 1,000 points: ${medianSeconds(5, main, ...slo, table(1000)).toFixed(2)} s`,
   );
   console.log(
     `recommendation over 10,000 points: ${medianSeconds(1, main, ...slo, table(10_000)).toFixed(2)} s (target under 20)`,

@@ -1,4 +1,4 @@
-// The time and size of report.html for 1,000 invented points, in few cells and in many.
+// The time and size of report.html for 1,000 invented points, in few cells and in many. Times are medians of five.
 import { spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -48,9 +48,17 @@ try {
   );
   for (const cells of [50, 500]) {
     tune("--slo", "ttft_p95<500", table(cells), "--out", `run-${cells}`);
-    const seconds = tune("report", `run-${cells}`, "--out", "report.html");
+    const seconds = (...flags) => {
+      const runs = Array.from({ length: 5 }, () =>
+        tune("report", `run-${cells}`, "--out", "report.html", ...flags),
+      );
+      return runs.sort((a, b) => a - b)[2].toFixed(2);
+    };
+    console.log(`tune report, 1,000 points in ${cells} cells: ${seconds()} s (target under 3)`);
     const megabytes = statSync(join(cwd, "report.html")).size / 1e6;
-    console.log(`tune report, 1,000 points in ${cells} cells: ${seconds.toFixed(2)} s (target under 3)`);
+    console.log(
+      `the same for another SLO, which fits the models again: ${seconds("--slo", "ttft_p95<600")} s`,
+    );
     console.log(`its report.html: ${megabytes.toFixed(2)} MB (target under 2)`);
   }
 } finally {

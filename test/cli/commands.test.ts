@@ -96,6 +96,20 @@ describe("from results", () => {
     expect(stamps()).toEqual(before);
   });
 
+  test("a report is the same whether the models' answers are recalled, damaged or gone", async () => {
+    const folder = scratch({ "results.csv": RESULTS });
+    await tune(folder, "results.csv", ...SLO, "--out", "run");
+    const [path, written] = [
+      join(folder, "run/artifacts/.models.json"),
+      readFileSync(join(folder, "run/report.html"), "utf8"),
+    ];
+    const notes = readFileSync(path, "utf8");
+    for (const text of [notes, notes.replaceAll('"high":', '"high":9'), ""]) {
+      writeFileSync(path, text);
+      expect((await tune(folder, "report", "run", "--format", "html")).stdout).toBe(written.trimEnd());
+    }
+  });
+
   test("the point CSV that import writes reads back to the same points", async () => {
     const folder = scratch({ "results.csv": RESULTS });
     const { points } = await tuneJson(
