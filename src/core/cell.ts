@@ -3,6 +3,7 @@ import {
   DESCRIPTIVE_KNOBS,
   gpusOf,
   KNOWN_KNOBS,
+  NEUTRAL_KNOBS,
   type Point,
   partOf,
   roleOf,
@@ -21,13 +22,10 @@ export function ownKnobsOf(point: Point): string[] {
   return Object.keys(cellOf(point)).filter((key) => !(KNOWN_KNOBS as readonly string[]).includes(key));
 }
 
-/** Stating one of these at its neutral value is the same as leaving it out. */
-const NEUTRAL: Readonly<Record<string, Value>> = { tp: 1, pp: 1, dp: 1 };
-
 /** Equal for two points exactly when they share a cell. */
 export function cellKey(point: Point): string {
   const knobs = Object.keys(point)
-    .filter((key) => key !== "gpus" && point[key] !== undefined && point[key] !== NEUTRAL[key])
+    .filter((key) => key !== "gpus" && point[key] !== undefined && point[key] !== NEUTRAL_KNOBS[key])
     .filter((key) => roleOf(key) === "knob")
     .sort();
   return JSON.stringify([gpusOf(point), ...knobs.map((key) => [key, String(point[key])])]);
@@ -43,7 +41,7 @@ export function setupKey(point: Point): string {
 /** The knobs that do not have one value in all of `points`. */
 export function varyingKnobs(points: readonly Point[]): string[] {
   const stated = (point: Point, key: string) =>
-    key === "gpus" ? gpusOf(point) : (point[key] ?? NEUTRAL[key]);
+    key === "gpus" ? gpusOf(point) : (point[key] ?? NEUTRAL_KNOBS[key]);
   return columnsOf(points).filter(
     (key) => roleOf(key) === "knob" && new Set(points.map((point) => stated(point, key))).size > 1,
   );

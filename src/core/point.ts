@@ -110,6 +110,10 @@ export const RESULT_KEYS = [
 /** Where a point came from. Notes never set points apart. A `doubt` says why the point can prove nothing. */
 export const NOTE_KEYS = ["source", "label", "date", "evidence", "doubt"] as const;
 
+/** Stating one of these at its neutral value is the same as leaving it out. */
+export const NEUTRAL_KNOBS: Point = { tp: 1, pp: 1, dp: 1 };
+export const NEUTRAL_SCENARIO: Point = { prefix_len: 0, burstiness: 1 };
+
 export type Role = "scenario" | "knob" | "price" | "load" | "result" | "note";
 
 const ROLES = new Map<string, Role>([
@@ -168,6 +172,12 @@ export function loadOf(point: Point): Load | undefined {
   if (typeof point.request_rate === "number") return { kind: "rate", value: point.request_rate };
   if (point.concurrency !== undefined) return { kind: "concurrency", value: point.concurrency };
   return point.request_rate === "inf" ? { kind: "all-at-once" } : undefined;
+}
+
+/** The offered rate or the concurrency. */
+export function loadValueOf(point: Point): number | undefined {
+  const load = loadOf(point);
+  return load === undefined || load.kind === "all-at-once" ? undefined : load.value;
 }
 
 /** The keys that state a load in a point. */

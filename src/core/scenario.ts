@@ -1,10 +1,9 @@
 /** A scenario is what an answer is for: a model and a workload. Scenarios are never pooled silently. */
 import { groupBy, isDefined, minBy } from "./collections.js";
-import { type Point, SCENARIO_KEYS, type Value } from "./point.js";
+import { NEUTRAL_SCENARIO, type Point, SCENARIO_KEYS } from "./point.js";
 import { clamp, median } from "./stats.js";
 
 const LENGTH_KEYS: readonly string[] = ["input_len", "output_len"];
-const NEUTRAL: Readonly<Record<string, Value>> = { prefix_len: 0, burstiness: 1 };
 
 /** Mean lengths of one data set wander by this share from run to run; over n requests, by 1 / √n if that is more. */
 const WANDER = 0.15;
@@ -22,7 +21,7 @@ export function sameLength(a: number, b: number, requests = Number.POSITIVE_INFI
 export function scenarioConflicts(a: Point, b: Point): string[] {
   const requests = Math.min(...[a, b].map((point) => point.num_requests || Number.POSITIVE_INFINITY));
   return SCENARIO_KEYS.filter((key) => {
-    const [left, right] = [a[key] ?? NEUTRAL[key], b[key] ?? NEUTRAL[key]];
+    const [left, right] = [a[key] ?? NEUTRAL_SCENARIO[key], b[key] ?? NEUTRAL_SCENARIO[key]];
     if (left === undefined || right === undefined) return false;
     return LENGTH_KEYS.includes(key) ? !sameLength(Number(left), Number(right), requests) : left !== right;
   });

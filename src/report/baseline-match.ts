@@ -3,14 +3,20 @@ import { isDeepStrictEqual } from "node:util";
 import { findGpu } from "../catalog/gpus.js";
 import { varyingKnobs } from "../core/cell.js";
 import { InputError } from "../core/errors.js";
-import { columnsOf, DESCRIPTIVE_KNOBS, type Point, partOf, roleOf, type Value } from "../core/point.js";
+import {
+  columnsOf,
+  DESCRIPTIVE_KNOBS,
+  NEUTRAL_KNOBS,
+  type Point,
+  partOf,
+  roleOf,
+  type Value,
+} from "../core/point.js";
 import { transferConfigOf } from "../measure/engines/connectors.js";
 import { defaultKnobs } from "../measure/engines/launch.js";
 import type { Ranked } from "../search/types.js";
 import { engineOf } from "./deployment.js";
 import type { Findings } from "./findings.js";
-
-const IMPLIED: Point = { tp: 1, pp: 1, dp: 1 };
 
 interface Match {
   readonly matches: readonly Ranked[];
@@ -35,7 +41,7 @@ export function matchBaseline(best: Ranked, findings: Findings): Match {
   const matches = ranking.filter(
     ({ point }) =>
       compared.length > 0 &&
-      compared.every((knob) => isSame(knob, point[knob] ?? IMPLIED[knob], wanted[knob], findings)) &&
+      compared.every((knob) => isSame(knob, point[knob] ?? NEUTRAL_KNOBS[knob], wanted[knob], findings)) &&
       // Among several values of a flag whose default is unknown, any pick would be a guess.
       open.every((knob) => point[knob] === undefined || !varying.includes(knob)),
   );

@@ -1,9 +1,9 @@
 /** What each KV connector costs: its points against those without a connector, in the same cell at the same load. */
 import { setupKey } from "../core/cell.js";
-import { LATENCIES, latencyKey, numberAt, type Point } from "../core/point.js";
+import { LATENCIES, latencyKey, loadValueOf, numberAt, type Point } from "../core/point.js";
 import type { Ranked } from "../search/types.js";
 import type { Findings } from "./findings.js";
-import { championsOf, loadValueOf, withoutKnob } from "./points.js";
+import { championsOf, withoutKnob } from "./points.js";
 
 export interface ConnectorCost {
   readonly connector: string;

@@ -4,7 +4,16 @@ import { groupBy, maxBy, minBy } from "../core/collections.js";
 import type { Evidence } from "../core/judge.js";
 import type { FailureCause } from "../core/measurement.js";
 import { objectiveOf } from "../core/objective.js";
-import { errorRateOf, gpusOf, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
+import {
+  errorRateOf,
+  gpusOf,
+  loadKeys,
+  loadOf,
+  loadValueOf,
+  type Point,
+  partOf,
+  type Setup,
+} from "../core/point.js";
 import { achievedRateOf } from "../core/saturation.js";
 import type { Ranked } from "../search/types.js";
 import type { Findings } from "./findings.js";
@@ -27,12 +36,6 @@ export function isOverloaded({ saturated, checks, point }: Ranked): boolean {
 /** Where a point's load and throughput come from. Only its percentiles can be interpolated. */
 export function originOf({ evidence }: Ranked): Evidence {
   return evidence === "interpolated" ? "measured" : evidence;
-}
-
-/** The offered rate or the concurrency. */
-export function loadValueOf(point: Point): number | undefined {
-  const load = loadOf(point);
-  return load === undefined || load.kind === "all-at-once" ? undefined : load.value;
 }
 
 /** The point's cell at another load, rounded to one that could be asked for. */

@@ -2,9 +2,11 @@
  * What the models answered when a run's report was written, so that showing it again need not fit them again.
  * Only charts, verdicts and suggestions come from here. The status never does.
  */
+
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { cached } from "../core/lazy.js";
 import type { Study } from "../core/study.js";
 import type { Models, Prediction } from "../search/types.js";
 import type { Trust } from "../trust/types.js";
@@ -42,10 +44,7 @@ export function modelNotesOf(run: Run, study: Study, { fresh }: { fresh: boolean
   const path = join(run.directory, FILE);
   const notes = new Map<string, unknown>(fresh ? [] : read(path, stampOf));
   return {
-    recall<Answer>(question: string, compute: () => Answer) {
-      if (!notes.has(question)) notes.set(question, compute());
-      return notes.get(question) as Answer;
-    },
+    recall: <Answer>(question: string, compute: () => Answer) => cached(notes, question, compute) as Answer,
     save() {
       const answers = [...notes].filter(([, answer]) => survivesJson(answer));
       replaceFile(path, toJson({ stamp: stampOf(answers), answers }), { durable: false });

@@ -4,7 +4,15 @@ import { isDefined } from "../core/collections.js";
 import { InputError, remedyForWord } from "../core/errors.js";
 import { counted, shellLine } from "../core/format.js";
 import type { Measurement } from "../core/measurement.js";
-import { columnsOf, gpusOf, type Point, SCENARIO_KEYS, type Value } from "../core/point.js";
+import {
+  columnsOf,
+  gpusOf,
+  NEUTRAL_KNOBS,
+  NEUTRAL_SCENARIO,
+  type Point,
+  SCENARIO_KEYS,
+  type Value,
+} from "../core/point.js";
 import { sameLength, scenarioConflicts, scenarioOf, splitScenarios } from "../core/scenario.js";
 import type { Study } from "../core/study.js";
 
@@ -50,7 +58,7 @@ export function filterPoints(measurements: readonly Measurement[], { model, wher
 }
 
 export function matchesValue(point: Point, key: string, wanted: Value): boolean {
-  const neutral: Point = { gpus: gpusOf(point), tp: 1, pp: 1, dp: 1, prefix_len: 0, burstiness: 1 };
+  const neutral: Point = { gpus: gpusOf(point), ...NEUTRAL_KNOBS, ...NEUTRAL_SCENARIO };
   const value = point[key] ?? neutral[key];
   if (value === undefined) return false;
   if (key === "input_len" || key === "output_len") return sameLength(Number(value), Number(wanted));
@@ -94,7 +102,7 @@ export function pickScenario(
 }
 
 export function listScenarios(groups: readonly (readonly Point[])[]): string {
-  const scenarios = groups.map((points): Point => ({ prefix_len: 0, burstiness: 1, ...scenarioOf(points) }));
+  const scenarios = groups.map((points): Point => ({ ...NEUTRAL_SCENARIO, ...scenarioOf(points) }));
   const differing = SCENARIO_KEYS.filter(
     (key) => new Set(scenarios.map((scenario) => scenario[key])).size > 1,
   );

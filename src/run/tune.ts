@@ -3,7 +3,7 @@ import { cellKey } from "../core/cell.js";
 import { InputError } from "../core/errors.js";
 import { counted } from "../core/format.js";
 import type { Measurement } from "../core/measurement.js";
-import type { Point } from "../core/point.js";
+import { NEUTRAL_SCENARIO, type Point } from "../core/point.js";
 import { scenarioConflicts } from "../core/scenario.js";
 import type { Study } from "../core/study.js";
 import type { Measurer } from "../measure/measurer.js";
@@ -166,7 +166,7 @@ function nameFor({ manifest: { study, scenario, mode } }: RunData): string {
 
 async function refuseOtherSubject({ manifest, directory }: Run, changes: Study): Promise<void> {
   const { model, ...workload } = (await readSubject(changes)).scenario;
-  const known: Point = { prefix_len: 0, burstiness: 1, ...manifest.scenario };
+  const known: Point = { ...NEUTRAL_SCENARIO, ...manifest.scenario };
   const changed = Object.keys(workload).filter(
     (key) => known[key] !== undefined && known[key] !== workload[key],
   );

@@ -3,7 +3,7 @@ import { maxBy } from "../core/collections.js";
 import { type Judgement, judgeAll } from "../core/judge.js";
 import type { Measurement } from "../core/measurement.js";
 import { type Objective, objectiveOf, resourceOf, TIE_SHARE } from "../core/objective.js";
-import { errorRateOf, loadOf, numberAt, type Point } from "../core/point.js";
+import { errorRateOf, gpusOf, loadOf, loadValueOf, numberAt, type Point } from "../core/point.js";
 import { statedPercentiles } from "../core/reading.js";
 import { scenarioOf } from "../core/scenario.js";
 import { holds, type RequestLimit, type Slo, type SloTerm } from "../core/slo.js";
@@ -31,7 +31,7 @@ export function rankJudgements(
   );
   const ranking: Ranked[] = judgements
     .map((judgement) => ({ ...judgement, cell: nameOf(judgement.point), objective: worth(judgement.point) }))
-    .sort((a, b) => (b.objective ?? -1) - (a.objective ?? -1) || loadValue(b) - loadValue(a));
+    .sort((a, b) => (b.objective ?? -1) - (a.objective ?? -1) || loadPerGpu(b) - loadPerGpu(a));
 
   const proven = leaders(ranking.filter(({ result }) => result === "pass"));
   const passing = leaders(ranking.filter(({ result }) => result === "pass" || result === "likely"));
@@ -61,9 +61,8 @@ function worthOf(points: readonly Point[], objective: Objective): (point: Point)
   };
 }
 
-function loadValue({ point }: Ranked): number {
-  const load = loadOf(point);
-  return load && load.kind !== "all-at-once" ? load.value / (resourceOf(point, "throughput") ?? 1) : 0;
+function loadPerGpu({ point }: Ranked): number {
+  return (loadValueOf(point) ?? 0) / gpusOf(point);
 }
 
 /** The first of a ranking and all that tie with it: proven ones first, then by headroom. */

@@ -4,7 +4,7 @@ import { groupBy, isDefined, minBy } from "../core/collections.js";
 import { requestsNeeded } from "../core/confidence.js";
 import { counted, formatLoad, formatNumber, formatPercent } from "../core/format.js";
 import { outputTokSOf, TIE_SHARE } from "../core/objective.js";
-import { errorRateOf, loadOf, numberAt, type Point } from "../core/point.js";
+import { errorRateOf, loadOf, loadValueOf, numberAt, type Point } from "../core/point.js";
 import { readTerm } from "../core/reading.js";
 import { formatMetric, type Slo } from "../core/slo.js";
 import type { Answer, Ranked } from "./types.js";
@@ -17,7 +17,7 @@ const MOST_SHOWN = 8;
 
 export function dataWarnings(answer: Answer, slo: Slo): string[] {
   const cells = [...groupBy(answer.ranking, (entry) => `${loadOf(entry.point)?.kind} ${entry.cell}`).values()]
-    .map((entries) => entries.toSorted((a, b) => loadValue(a) - loadValue(b)))
+    .map((entries) => entries.toSorted((a, b) => (loadValueOf(a.point) ?? 0) - (loadValueOf(b.point) ?? 0)))
     .sort((a, b) => Number(b[0]?.cell === answer.best?.cell) - Number(a[0]?.cell === answer.best?.cell));
   return [
     ...aboutTheBest(answer, slo),
@@ -35,11 +35,6 @@ function capped(warnings: readonly string[], noun: string, kind: string): string
   const hidden = warnings.length - MOST_SHOWN;
   if (hidden <= 1) return [...warnings];
   return [...warnings.slice(0, MOST_SHOWN), `There are ${counted(hidden, `more ${noun}`)} ${kind}.`];
-}
-
-function loadValue({ point }: Ranked): number {
-  const load = loadOf(point);
-  return load && load.kind !== "all-at-once" ? load.value : 0;
 }
 
 const placeOf = ({ cell, point }: Ranked) => `${cell} at ${formatLoad(point)}`;

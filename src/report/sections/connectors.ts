@@ -1,13 +1,13 @@
 import { groupBy, isDefined, minBy } from "../../core/collections.js";
 import { counted } from "../../core/format.js";
-import { loadOf, numberAt } from "../../core/point.js";
+import { loadOf, loadValueOf, numberAt } from "../../core/point.js";
 import { sum } from "../../core/stats.js";
 import type { Chart } from "../charts/chart.js";
 import { dotOf, resultLegend } from "../charts/dots.js";
 import { type ConnectorCost, isControl } from "../connectors.js";
 import { type Column, charts, note, type Section, table } from "../document.js";
 import type { Findings } from "../findings.js";
-import { loadValueOf, originOf } from "../points.js";
+import { originOf } from "../points.js";
 import { formatChange, loadColumns, loadTitle, optional, RESULT_WORDS } from "../words.js";
 
 const MOST_ROWS = { terminal: 9, page: 24 };

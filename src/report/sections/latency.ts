@@ -1,14 +1,14 @@
 /** Each limited metric against load, for the leading cells, on shared axes. */
 import { isDefined, uniqueBy } from "../../core/collections.js";
 import { counted } from "../../core/format.js";
-import { errorRateOf, loadOf } from "../../core/point.js";
+import { errorRateOf, loadOf, loadValueOf } from "../../core/point.js";
 import { formatMetric, type SloTerm } from "../../core/slo.js";
 import type { Prediction, Ranked } from "../../search/types.js";
 import type { XyChart } from "../charts/chart.js";
 import { dotOf, resultLegend } from "../charts/dots.js";
 import { charts, type Section } from "../document.js";
 import type { Findings } from "../findings.js";
-import { atLoad, championsOf, curveOf, loadValueOf } from "../points.js";
+import { atLoad, championsOf, curveOf } from "../points.js";
 import { loadTitle } from "../words.js";
 
 const MOST_CELLS = 6;
