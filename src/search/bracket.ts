@@ -37,6 +37,7 @@ function strainAt({ point }: Observed, limits: readonly Constraint[]): number {
 
 function ceilingOf(
   tried: readonly Observed[],
+  pending: readonly number[],
   ladder: readonly number[],
   limits: readonly Constraint[],
 ): number {
@@ -59,7 +60,9 @@ function ceilingOf(
   const capacity = (saturated && failed.point.request_throughput) || top;
   // Failed requests, unlike slow ones, give the models no hint of how far to back off.
   const unbracketed = (errorRateOf(failed.point) ?? 0) > 0 ? top / 2 : top;
-  const reach = !passed ? unbracketed : isClosed ? top : floor * (top / floor) ** FURTHEST;
+  // A trial in flight shrinks the bracket however it ends, so the next may go on from there.
+  const from = Math.max(floor, ...pending.filter((load) => load < top));
+  const reach = !passed ? unbracketed : isClosed ? top : from * (top / from) ** FURTHEST;
   return Math.max(between[0] ?? 0, Math.min(capacity, reach));
 }
 
@@ -76,7 +79,7 @@ export function stretchesOf(
     ...tried.map((one) => ({ load: heightOf(one), ...gapOf(one) })),
     ...pending.map((load) => ({ load, ...GAPS.pending })),
   ];
-  const ceiling = ceilingOf(tried, ladder, limits);
+  const ceiling = ceilingOf(tried, pending, ladder, limits);
   const best = maxBy(tried.filter(stands), ({ point }) => readMetric(point, THROUGHPUT) ?? 0);
   const floor = best ? heightOf(best) : 0;
   const open = ladder.filter(

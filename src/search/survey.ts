@@ -1,11 +1,12 @@
 /** Ranks the open trials by expected gain for their cost. The parametric surface screens; the simulator runs a shortlist. */
 import { groupBy, isDefined } from "../core/collections.js";
-import { gpusOf, type Setup } from "../core/point.js";
-import { distanceBetween, pressureOf, type Site } from "../surface/sites.js";
+import type { Setup } from "../core/point.js";
+import { pressureOf } from "../surface/sites.js";
 import { thinned } from "../trust/modes.js";
 import { climb } from "./ladder.js";
 import { type Option, optionsIn } from "./options.js";
 import { type Depth, overheadsOf, type Prospect } from "./prospects.js";
+import { discountIn } from "./side-by-side.js";
 import type { Situation } from "./situation.js";
 
 export interface Lead extends Prospect {
@@ -42,10 +43,6 @@ const RESTART_COST = 3;
 const SCREENED_OUT = 0.0003;
 /** How many options the simulator looks at in one go, and in all. A row takes one load, and a cell several. */
 const SHORTLIST = { table: { batch: 32, most: 256 }, space: { batch: 16, most: 96 } };
-/** A pending trial takes this share of its twin's use, less as their cells and the logs of their loads part. */
-const OVERLAP = { twin: 0.95, loadReach: 0.08 };
-/** Keeps side-by-side trials in different cells, unless one cell is far ahead. */
-const SAME_CELL_PENDING = 0.5;
 
 /**
  * Running servers first, as their trials are cheap. Then the best options take turns with the best for each value
@@ -72,34 +69,40 @@ function chanceNeeded({ appraiser, knowledge }: Situation, prize: number, cost: 
   return LEAST_CHANCE.table / Math.max(1, prize / LARGE_PRIZE);
 }
 
-/** The share of a trial's use that is left once the pending ones are in. */
-function noveltyOf(site: Site, pending: readonly Site[]): number {
-  const perGpu = (one: Site) => Math.log(pressureOf(one) / gpusOf(one.place.setup));
-  return pending.reduce((left, other) => {
-    const loadsApart = Math.abs(perGpu(site) - perGpu(other)) / OVERLAP.loadReach;
-    const overlap = OVERLAP.twin * Math.exp(-distanceBetween(site.place, other.place) - loadsApart);
-    return left * (1 - overlap) * (site.place.cell === other.place.cell ? SAME_CELL_PENDING : 1);
-  }, 1);
-}
-
-/** The option's best load, sought from `from`. */
-function leadOf(situation: Situation, option: Option, depth: Depth, from: number): Lead | undefined {
+/** Finds an option's best load, starting at `from`. */
+function leadFinder(situation: Situation): (option: Option, depth: Depth, from: number) => Lead | undefined {
   const { knowledge, appraiser, pending, running } = situation;
   const isSpace = knowledge.problem.candidates.kind === "space";
-  const cost = isSpace && !running.has(option.place.cell) ? RESTART_COST : 1;
-  const isFirstLook = depth === "screen" || knowledge.observed.length === 0;
-  const { prospect, merit } = climb(option.loads, from, isFirstLook ? 2 : 1.2, (load) => {
-    const prospect = appraiser.appraise(option.siteAt(load), depth);
-    if (!prospect) return { merit: Number.NEGATIVE_INFINITY, prospect };
-    const { chance, prize, site } = prospect;
-    const forLeap = appraiser.incumbent && load !== option.loads[0] ? LEAP_CHANCE * Math.min(1, prize) : 0;
-    const shortfall = chance / Math.max(forLeap, chanceNeeded(situation, prize, cost)) - 1;
-    // Where any load can be tried, a bold step can still follow a sure one, so the chance counts for more.
-    const gain = prize * chance ** (isSpace ? 1.5 : 1) * noveltyOf(site, pending);
-    return { merit: shortfall < 0 ? shortfall : gain / cost, prospect };
-  });
-  if (!prospect) return undefined;
-  return { ...prospect, option, setup: option.setupAt(prospect.site), merit, isWorthwhile: merit >= 0 };
+  const isBlind = knowledge.observed.length === 0;
+  const isBacked = pending.length > 0 && !isBlind;
+  // Where any load can be tried, a bold step can still follow a sure one, so the chance counts for more.
+  // Beside pending trials, the sure step has been taken.
+  const caution = isSpace && !isBacked ? 1.5 : 1;
+  const discount = discountIn(situation);
+  return (option, depth, from) => {
+    const cost = isSpace && !running.has(option.place.cell) ? RESTART_COST : 1;
+    const { prospect, merit } = climb(option.loads, from, depth === "screen" || isBlind ? 2 : 1.2, (load) => {
+      const prospect = appraiser.appraise(option.siteAt(load), depth);
+      if (!prospect) return { merit: Number.NEGATIVE_INFINITY, prospect };
+      const { chance, prize } = prospect;
+      const isLeap = (appraiser.incumbent || isBacked) && load !== option.loads[0];
+      const needed = Math.max(
+        isLeap ? LEAP_CHANCE * Math.min(1, prize) : 0,
+        chanceNeeded(situation, prize, cost),
+      );
+      if (chance < needed) return { merit: chance / needed - 1, prospect };
+      return { merit: (prize * chance ** caution * discount(prospect, depth)) / cost, prospect };
+    });
+    return (
+      prospect && {
+        ...prospect,
+        option,
+        setup: option.setupAt(prospect.site),
+        merit,
+        isWorthwhile: merit >= 0,
+      }
+    );
+  };
 }
 
 function plainest(options: readonly Option[]): Option[] {
@@ -114,7 +117,8 @@ function byMerit(leads: readonly (Lead | undefined)[]): Lead[] {
 export function survey(situation: Situation): Survey {
   const { problem } = situation.knowledge;
   const options = optionsIn(situation);
-  const screened = byMerit(options.map((option) => leadOf(situation, option, "screen", option.guess)));
+  const leadOf = leadFinder(situation);
+  const screened = byMerit(options.map((option) => leadOf(option, "screen", option.guess)));
   if (problem.trust.mode === "never") return { leads: screened, screened: [], options };
 
   const { batch, most } = SHORTLIST[problem.candidates.kind];
@@ -132,12 +136,12 @@ export function survey(situation: Situation): Survey {
   for (let done = 0; done < Math.min(most, queue.length) && !leads[0]?.isWorthwhile; done += size) {
     const simulated = queue
       .slice(done, done + size)
-      .map((option) => leadOf(situation, option, "simulated", starts.get(option) ?? option.guess));
+      .map((option) => leadOf(option, "simulated", starts.get(option) ?? option.guess));
     leads = byMerit([...leads, ...simulated]);
     // Verdicts take calibrations, so they are sought only for a trial that would otherwise be run.
     for (let [top] = leads; top?.isWorthwhile && !judged.has(top.option); [top] = leads) {
       judged.add(top.option);
-      leads = byMerit([leadOf(situation, top.option, "trusted", pressureOf(top.site)), ...leads.slice(1)]);
+      leads = byMerit([leadOf(top.option, "trusted", pressureOf(top.site)), ...leads.slice(1)]);
     }
   }
   const refined = new Set(leads.map(({ option }) => option));

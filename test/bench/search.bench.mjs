@@ -25,7 +25,7 @@ const SPACE = {
 const LOAD = { kind: "rate", min: 0.5, max: 64 };
 const RATES = ladderOf(LOAD);
 const SLOS = ["ttft_p95<500,tpot_p90<35", "ttft_p95<250,tpot_p90<16", "ttft_p95<1500,tpot_p90<60"];
-const WORLDS = Number(process.env.SLOTUNE_BENCH_WORLDS ?? 6);
+const WORLDS = Number(process.env.SLOTUNE_BENCH_WORLDS ?? 24);
 const BUDGET = 30;
 const REQUESTS = 400;
 /** A setup truly meets the SLO when the requests of this many runs together do. */
@@ -78,18 +78,17 @@ function worldOf(seed) {
   };
 }
 
-/** Trials all take one tick, so `parallel` of them start together and end together. */
+/** Trials all take one tick, so a round of them starts and ends together. Each slot keeps its last server running. */
 function search(world, mode, parallel = 1) {
   const problem = problemOf(SPACE, world.text, LOAD, mode);
   const [rounds, measurements] = [[], []];
   for (;;) {
     const pending = [];
-    while (pending.length < parallel && measurements.length + pending.length < BUDGET) {
-      const running = parallel === 1 ? (rounds.at(-1) ?? []) : [];
+    for (let slot = 0; slot < parallel && measurements.length + pending.length < BUDGET; slot++) {
+      const running = rounds.at(-1)?.slice(slot, slot + 1) ?? [];
       const asked = measurements.length + pending.length;
       const proposal = propose(problem, { measurements, failures: [], pending, running, asked });
-      if (proposal.kind !== "trial") break;
-      pending.push(proposal.setup);
+      if (proposal.kind === "trial") pending.push(proposal.setup);
     }
     if (pending.length === 0) return rounds;
     rounds.push(pending);
@@ -213,6 +212,7 @@ report(
   "at most 40%",
 );
 report("simulated, --parallel 4, answers", outcome(parallel));
+report("simulated, --parallel 4, trials", mean(parallel.map((rounds) => rounds.flat().length)).toFixed(1));
 
 const BATCH_TOKENS = [1024, 2048, 4096, 8192, 16384];
 const huge = problemOf(
