@@ -9,7 +9,14 @@ import { textTable } from "../report/text-table.js";
 import { replaceFile } from "../run/files.js";
 import { filterPoints } from "../run/select.js";
 import type { Flags } from "./options.js";
-import { harmless, print, printAside, printJson, printWarnings, refuseOverwritingInput } from "./output.js";
+import {
+  harmlessLines,
+  print,
+  printAside,
+  printJson,
+  printWarnings,
+  refuseOverwritingInput,
+} from "./output.js";
 import { studyOf } from "./study-flags.js";
 
 const MOST_ROWS = 200;
@@ -41,7 +48,7 @@ export async function importCommand(paths: readonly string[], flags: Flags): Pro
     ];
     print(`Read ${found.join(" and ")} from ${counted(files.length, "file")} (${formats}).`);
     if (points.length > 0) print(pointTable(points));
-    for (const note of notes) print(harmless(`note: ${note}`));
+    for (const note of notes) print(harmlessLines(`note: ${note}`));
     if (points.length > 0) printAside(out ? `Wrote ${out}.` : "Add --out points.csv to save every column.");
   }
   printWarnings(warnings);
@@ -72,7 +79,7 @@ function pointTable(points: readonly Point[]): string {
   const rows = points.slice(0, MOST_ROWS).map((point) => header.map((key) => shown(point[key])));
   return [
     ...(shared.length > 0
-      ? [harmless(`All have ${shared.map((key) => `${key}=${points[0]?.[key]}`).join(", ")}.`)]
+      ? [harmlessLines(`All have ${shared.map((key) => `${key}=${points[0]?.[key]}`).join(", ")}.`)]
       : []),
     "",
     textTable(header, rows),

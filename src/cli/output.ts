@@ -1,10 +1,16 @@
 /** Answers go to standard output; progress, warnings and errors to standard error. */
+
 import { existsSync, statSync } from "node:fs";
 import { InputError } from "../core/errors.js";
+import { harmless } from "../report/text-table.js";
 
 /** Users' text must not be able to drive the terminal. */
-export function harmless(text: string): string {
-  return text.replaceAll(/[^\P{Cc}\n]/gu, " ");
+export function harmlessLines(text: string): string {
+  return text
+    .replaceAll(/[\t\r]/g, " ")
+    .split("\n")
+    .map(harmless)
+    .join("\n");
 }
 
 export function print(text: string): void {
@@ -16,7 +22,7 @@ export function printJson(value: object): void {
 }
 
 export function printAside(text: string): void {
-  process.stderr.write(`${harmless(text)}\n`);
+  process.stderr.write(`${harmlessLines(text)}\n`);
 }
 
 export function printWarnings(warnings: readonly string[]): void {

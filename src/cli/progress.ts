@@ -6,7 +6,7 @@ import { outputTokSOf } from "../core/objective.js";
 import type { Point } from "../core/point.js";
 import { formatMetric } from "../core/slo.js";
 import type { Progress } from "../run/loop.js";
-import { harmless, printAside } from "./output.js";
+import { harmlessLines, printAside } from "./output.js";
 
 const SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏";
 const FRAME_MS = 120;
@@ -35,7 +35,7 @@ export function progressView(): ProgressView {
         ({ text, since }) => `${text} (${Math.round((now - since) / 1000)} s)`,
       );
       const line = `${SPINNER[Math.floor(now / FRAME_MS) % SPINNER.length]} ${parts.join(" · ")}`;
-      process.stderr.write(CLEAR_LINE + harmless(line).slice(0, (process.stderr.columns || 80) - 1));
+      process.stderr.write(CLEAR_LINE + harmlessLines(line).slice(0, (process.stderr.columns || 80) - 1));
     }
     for (const flight of isTerminal ? [] : flying.values()) {
       if (flight.announced || now - flight.since < LONG_TRIAL_MS) continue;

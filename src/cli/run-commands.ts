@@ -7,7 +7,7 @@ import { replaceFile } from "../run/files.js";
 import { type Conclusion, findingsIn, type RunOptions, reportOn, resumeRun, startRun } from "../run/tune.js";
 import { EXIT, interruptible } from "./exit.js";
 import type { Flags } from "./options.js";
-import { harmless, print, printAside, printError, printJson, printWarnings } from "./output.js";
+import { harmlessLines, print, printAside, printError, printJson, printWarnings } from "./output.js";
 import { progressView } from "./progress.js";
 import { folderOf, studyFileFor, studyFromFlags, studyOf } from "./study-flags.js";
 
@@ -24,7 +24,7 @@ export async function tuneCommand(paths: readonly string[], flags: Flags): Promi
   const launches = await (await import("../run/dry-run.js")).plannedLaunches(study, origin);
   if (flags.json) return printJson({ launches });
   for (const { cell, command, ruled_out: reason } of launches) {
-    const comment = (text: string) => `# ${harmless(text).replaceAll("\n", " ")}`;
+    const comment = (text: string) => `# ${harmlessLines(text).replaceAll("\n", " ")}`;
     print(reason ? comment(`${cell} is ruled out: ${reason}`) : `${comment(cell)}\n${command}`);
   }
 }
@@ -67,7 +67,7 @@ export async function verifyCommand(directory: string, flags: Flags): Promise<vo
   printWarnings(warnings);
   const verdict = { met: "meets", "not-met": "does not meet", unproven: "is not proven to meet" }[status];
   print(
-    harmless(
+    harmlessLines(
       `${status}: ${cell} at ${formatLoad(point)} ${verdict} ${slo}${reasons.map((why) => `\n  ${why}`).join("")}`,
     ),
   );

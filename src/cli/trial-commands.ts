@@ -13,7 +13,7 @@ import { replaceFile } from "../run/files.js";
 import { measureOnce, servedModel, simulateOnce, type Traffic } from "../run/single-trial.js";
 import { interruptible } from "./exit.js";
 import type { Flags } from "./options.js";
-import { harmless, print, printAside, printJson, printWarnings } from "./output.js";
+import { harmlessLines, print, printAside, printJson, printWarnings } from "./output.js";
 import { folderOf, studyOf } from "./study-flags.js";
 
 const DEFAULT_BATCH_SIZES = [1, 4, 8];
@@ -91,7 +91,7 @@ function describe(how: string, point: Point): string {
     value === undefined ? [] : [`${formatNumber(value)} ${unit}`];
   const cell = (point.tp ?? point.max_num_seqs) === undefined ? "" : cellNamer([point])(point);
   return [
-    harmless(`${how}: ${[point.model, point.gpu, cell, formatLoad(point)].filter(Boolean).join(", ")}`),
+    harmlessLines(`${how}: ${[point.model, point.gpu, cell, formatLoad(point)].filter(Boolean).join(", ")}`),
     "",
     textTable(["", ...statistics], rows),
     "",

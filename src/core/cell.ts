@@ -1,8 +1,9 @@
 import {
   columnsOf,
   DESCRIPTIVE_KNOBS,
+  GPU_COUNT_KNOBS,
   gpusOf,
-  KNOWN_KNOBS,
+  isKnownKnob,
   NEUTRAL_KNOBS,
   type Point,
   partOf,
@@ -19,7 +20,13 @@ export function cellOf(point: Point): Cell {
 
 /** The knobs that have no meaning here: an engine's other flags, or columns that were taken for such. */
 export function ownKnobsOf(point: Point): string[] {
-  return Object.keys(cellOf(point)).filter((key) => !(KNOWN_KNOBS as readonly string[]).includes(key));
+  return Object.keys(cellOf(point)).filter((key) => !isKnownKnob(key));
+}
+
+export const NO_CONNECTOR = "none";
+
+export function hasConnector(point: Point): boolean {
+  return (point.kv_connector ?? NO_CONNECTOR) !== NO_CONNECTOR;
 }
 
 /** Equal for two points exactly when they share a cell. */
@@ -62,7 +69,7 @@ const SELF_NAMING = new Set([...DESCRIPTIVE_KNOBS, "kv_connector"]);
 
 function namePart(key: string, value: Value): string {
   if (key === "enforce_eager") return value ? "eager" : "noeager";
-  if (key === "kv_connector" && value === "none") return "noconnector";
+  if (key === "kv_connector" && value === NO_CONNECTOR) return "noconnector";
   if (key === "prefill_workers") return `${value}p`;
   if (key === "decode_workers") return `${value}d`;
   if (SELF_NAMING.has(key)) return String(value).replaceAll(/\s+/g, "-");
@@ -80,7 +87,7 @@ function nameByHardware(point: Point): string {
  */
 export function cellNamer(points: readonly Point[]): (point: Point) => string {
   const varying = new Set(varyingKnobs(points));
-  if (["tp", "pp", "dp", "prefill_workers", "decode_workers"].some((key) => varying.has(key))) {
+  if (GPU_COUNT_KNOBS.some((key) => varying.has(key))) {
     varying.delete("gpus");
   }
   const names = new Map<string, string>();

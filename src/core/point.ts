@@ -151,6 +151,18 @@ export function latencyKey(latency: Latency, statistic: number | "mean" | "min" 
   return `${latency}_${typeof statistic === "number" ? `p${statistic}` : statistic}_ms`;
 }
 
+export function isKnownKnob(key: string): boolean {
+  return (KNOWN_KNOBS as readonly string[]).includes(key);
+}
+
+export const PARALLEL_KNOBS: readonly string[] = ["tp", "pp", "dp"];
+/** Those from which `gpus` follows. */
+export const GPU_COUNT_KNOBS: readonly string[] = [...PARALLEL_KNOBS, "prefill_workers", "decode_workers"];
+
+export function statesGpus(point: Point): boolean {
+  return ["gpus", ...GPU_COUNT_KNOBS].some((knob) => point[knob] !== undefined);
+}
+
 export function gpusOf(point: Point): number {
   const workers = (numberAt(point, "prefill_workers") ?? 0) + (numberAt(point, "decode_workers") ?? 0);
   return point.gpus ?? (point.tp ?? 1) * (point.pp ?? 1) * (point.dp ?? 1) * Math.max(1, workers);

@@ -125,6 +125,12 @@ export function readPassRate(
   };
 }
 
+/** A point's keys for its pass rate, or none without limits. */
+export function passRateKeys(measurement: Measurement, limits: readonly RequestLimit[]): Point {
+  if (limits.length === 0) return {};
+  return { pass_rate: readPassRate(measurement, limits).value, pass_rate_limits: limitsText(limits) };
+}
+
 function shareWithin(point: Point, limit: RequestLimit, tailPower: number): Reading {
   const stated = statedPercentiles(point, limit.latency);
   if (stated.length === 0) return { low: 0, high: 1 };

@@ -83,7 +83,8 @@ const isOffered = among("target offered requested arrival load configured rate i
 const isAchieved = among("achieved actual effective observed completed throughput");
 const isPerRun = among(
   "run rep repeat repetition trial iteration iter attempt round replicate id uuid uid index idx no row line " +
-    "unnamed seed pid job hash commit sha url uri link note notes comment comments remark remarks host hostname",
+    "unnamed seed pid job hash commit sha url uri link note notes comment comments remark remarks host hostname " +
+    "day week weekday",
 );
 const isMeasuredWord = among(
   "util utilization utilisation usage used peak watts energy temp vram inflight goodput throughput persec latency " +

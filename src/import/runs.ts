@@ -5,7 +5,7 @@
 import { basename, dirname, resolve, sep } from "node:path";
 import { isDefined } from "../core/collections.js";
 import type { Timings } from "../core/measurement.js";
-import { KNOWN_KNOBS, loadOf, type Point, partOf, roleOf } from "../core/point.js";
+import { isKnownKnob, loadOf, type Point, partOf, roleOf } from "../core/point.js";
 import { derive, withoutImpossible, withoutTallies } from "./complete.js";
 import { type Draft, type Parsed, type Reading, type Values, withoutAbsent } from "./draft.js";
 import { connectorOf, type Label, namesConnectors, parseLabel } from "./labels.js";
@@ -61,10 +61,6 @@ export function runsOf({ drafts, isExact }: Parsed, set: Point, reading: Reading
       reading,
     };
   });
-}
-
-function isKnownKnob(key: string): boolean {
-  return (KNOWN_KNOBS as readonly string[]).includes(key);
 }
 
 function labelOf({ label = "" }: Draft, known: Point, hasConnectors: boolean): Label {

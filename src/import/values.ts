@@ -40,7 +40,7 @@ const OTHER_NAMES: Readonly<Record<string, string>> = {
 
 const SETUP_KEYS = [...SCENARIO_KEYS, ...KNOWN_KNOBS, ...LOAD_KEYS, "price_per_hour"];
 
-function squeezed(name: string): string {
+export function squeezed(name: string): string {
   return name.toLowerCase().replaceAll(/[^a-z\d]/g, "");
 }
 

@@ -5,7 +5,7 @@
  */
 
 import { ruleOut } from "../catalog/fit.js";
-import { cellKey } from "../core/cell.js";
+import { cellKey, hasConnector } from "../core/cell.js";
 import type { Context } from "../core/context.js";
 import { InputError } from "../core/errors.js";
 import { type Measurement, summarise, type Timings } from "../core/measurement.js";
@@ -31,12 +31,12 @@ const STALL = { share: 0.01, meanMs: 150 };
 const TRIAL = { requests: 400, perClient: 5 };
 
 function slowdownOf(setup: Setup, seed: number): number {
-  const { tp = 1, max_num_seqs: slots = 256, enforce_eager: eager, kv_connector: connector = "none" } = setup;
+  const { tp = 1, max_num_seqs: slots = 256, enforce_eager: eager } = setup;
   const load = loadOf(setup);
   const pressure = load && load.kind !== "all-at-once" ? load.value : slots;
   const share =
     SLOWER.always +
-    tp * ((eager ? SLOWER.eagerPerRank : 0) + (connector === "none" ? 0 : SLOWER.connectorPerRank)) +
+    tp * ((eager ? SLOWER.eagerPerRank : 0) + (hasConnector(setup) ? SLOWER.connectorPerRank : 0)) +
     SLOWER.perDoublingOfSlots * Math.log2(slots) +
     SLOWER.perDoublingOfLoad * Math.log2(1 + pressure / tp);
   const quirk = (sd: number, label: string | number) => sd * normal(seededRandom(seed, "quirk", label));

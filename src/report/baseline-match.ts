@@ -1,7 +1,7 @@
 /** Finds the points that ran the user's configuration. A flag that it leaves out means the engine's default. */
 import { isDeepStrictEqual } from "node:util";
 import { findGpu } from "../catalog/gpus.js";
-import { varyingKnobs } from "../core/cell.js";
+import { NO_CONNECTOR, varyingKnobs } from "../core/cell.js";
 import { InputError } from "../core/errors.js";
 import {
   columnsOf,
@@ -65,7 +65,7 @@ function defaultsFor(point: Point, findings: Findings): Point {
 /** A connector may be given by its name on one side, and by its JSON on the other. */
 function isSame(knob: string, a: Value | undefined, b: Value | undefined, { study }: Findings): boolean {
   if (String(a).toLowerCase() === String(b).toLowerCase()) return true;
-  if (knob !== "kv_connector" || [a, b].some((value) => value === undefined || value === "none"))
+  if (knob !== "kv_connector" || [a, b].some((value) => value === undefined || value === NO_CONNECTOR))
     return false;
   try {
     const configOf = (value: unknown): unknown =>

@@ -1,5 +1,5 @@
 /** What each KV connector costs: its points against those without a connector, in the same cell at the same load. */
-import { setupKey } from "../core/cell.js";
+import { hasConnector, NO_CONNECTOR, setupKey } from "../core/cell.js";
 import { LATENCIES, latencyKey, loadValueOf, numberAt, type Point } from "../core/point.js";
 import type { Ranked } from "../search/types.js";
 import type { Findings } from "./findings.js";
@@ -18,16 +18,17 @@ export interface ConnectorCost {
 export function connectorCostsOf(findings: Findings): ConnectorCost[] {
   const { ranking } = findings.answer;
   // A plan has each cell at its own best load, so two would share a load only by chance.
-  if (findings.mode === "plan" || ranking.every(({ point }) => (point.kv_connector ?? "none") === "none"))
-    return [];
+  if (findings.mode === "plan" || !ranking.some(({ point }) => hasConnector(point))) return [];
   const twinKey = ({ point, evidence }: Ranked) =>
     `${evidence === "simulated"} ${setupKey(withoutKnob(point, "kv_connector"))}`;
   const plains = new Map(
-    ranking.filter(({ point }) => point.kv_connector === "none").map((plain) => [twinKey(plain), plain]),
+    ranking
+      .filter(({ point }) => point.kv_connector === NO_CONNECTOR)
+      .map((plain) => [twinKey(plain), plain]),
   );
   const costs = ranking.flatMap((ranked) => {
-    const connector = ranked.point.kv_connector ?? "none";
-    const plain = connector === "none" ? undefined : plains.get(twinKey(ranked));
+    const connector = ranked.point.kv_connector ?? NO_CONNECTOR;
+    const plain = connector === NO_CONNECTOR ? undefined : plains.get(twinKey(ranked));
     const changes = plain ? changesOf(plain.point, ranked.point, findings) : {};
     return plain && Object.keys(changes).length > 0 ? [{ connector, ranked, plain, changes }] : [];
   });

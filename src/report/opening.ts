@@ -1,6 +1,6 @@
 /** The first screen, after the verdict: what to run, what it sustains, and what that is worth. */
 import { counted, formatLoad, formatNumber, formatPercent } from "../core/format.js";
-import { gpusOf, loadOf } from "../core/point.js";
+import { gpusOf, loadOf, statesGpus } from "../core/point.js";
 import { formatBound } from "../core/slo.js";
 import type { Ranked } from "../search/types.js";
 import type { Comparison } from "./baseline.js";
@@ -65,7 +65,7 @@ function replicaFact(best: Ranked, findings: Findings): Fact {
     tokS !== undefined && `${formatNumber(tokS)} output tok/s`,
     rate !== undefined && loadOf(point)?.kind !== "rate" && `${formatNumber(rate)} requests/s`,
   ].filter((part) => part !== false);
-  const isSized = ["gpus", "tp", "pp", "dp"].some((knob) => point[knob] !== undefined);
+  const isSized = statesGpus(point);
   const size = isSized ? ` on ${counted(gpusOf(point), "GPU")}` : "";
   const amounts = served.length > 0 ? `: ${served.join(", ")}` : "";
   return { label: "One replica", text: `${formatLoad(point)}${size}${amounts}`, evidence: originOf(best) };

@@ -6,6 +6,7 @@ import type { FailureCause } from "../core/measurement.js";
 import { objectiveOf } from "../core/objective.js";
 import {
   errorRateOf,
+  GPU_COUNT_KNOBS,
   gpusOf,
   loadKeys,
   loadOf,
@@ -134,8 +135,6 @@ export function failuresAround(ranked: Ranked, findings: Findings): { above?: Fa
     below: misses.filter((failure) => loadIn(failure) < own),
   };
 }
-
-const GPU_COUNT_KNOBS = ["tp", "pp", "dp", "prefill_workers", "decode_workers"];
 
 /** The point without a knob, and without the GPU count if that follows from the knob. */
 export function withoutKnob(point: Point, knob: string): Point {

@@ -1,4 +1,3 @@
-import { styleText } from "node:util";
 import type { Status } from "../search/types.js";
 import type { Block } from "./document.js";
 import type { Report } from "./model.js";
@@ -13,13 +12,23 @@ const STATUS_COLORS = { met: "green", unproven: "yellow", "not-met": "red" } as 
   string
 >;
 
-type Paint = (style: Parameters<typeof styleText>[0], text: string) => string;
+/** The codes that turn each style on and off. Node has its own only from 20.12. */
+const STYLES = {
+  bold: [1, 22],
+  dim: [2, 22],
+  red: [31, 39],
+  green: [32, 39],
+  yellow: [33, 39],
+  cyan: [36, 39],
+};
+
+type Paint = (style: keyof typeof STYLES, text: string) => string;
 
 /** The first screen. Commands and tables are never wrapped, so they can be copied. There is no final newline. */
 export function renderTerminal(report: Report, options: { color?: boolean; width?: number } = {}): string {
   const width = Math.min(WIDTHS.most, Math.max(WIDTHS.least, options.width || DEFAULT_WIDTH));
   const paint: Paint = (style, text) =>
-    options.color ? styleText(style, text, { validateStream: false }) : text;
+    options.color ? STYLES[style].map((code) => `\x1b[${code}m`).join(text) : text;
   const headline = paint("bold", paint(STATUS_COLORS[report.status], `${report.headline}:`));
   const verdict = wrapped(`${report.headline}: ${report.verdict}`, width)
     .join("\n")

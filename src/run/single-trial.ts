@@ -1,11 +1,12 @@
 /** One setup, simulated or measured, with no search and no run directory. */
+
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { InputError } from "../core/errors.js";
 import type { Measurement } from "../core/measurement.js";
 import { loadOf, type Point, partOf, type Setup } from "../core/point.js";
-import { limitsText, readPassRate } from "../core/reading.js";
+import { passRateKeys } from "../core/reading.js";
 import { parseSlo, passLimits } from "../core/slo.js";
 import type { Study } from "../core/study.js";
 import { traceRate } from "../core/workload.js";
@@ -113,23 +114,11 @@ export async function measureOnce(
   };
 }
 
-/** The study's model, or else the only one that the server offers. */
 export async function servedModel(study: Study, url: string, signal: AbortSignal): Promise<string> {
-  const { models } = await (await import("../measure/load/probe.js")).probeServer(url, study.trial, signal);
-  const model = study.model ?? (models.length === 1 ? models[0] : undefined);
-  if (model !== undefined) return model;
-  throw new InputError(
-    `name the model with --model; the server offers ${models.join(", ") || "no list of them"}`,
-  );
+  return (await import("../measure/load/probe.js")).modelToLoad({ ...study, url }, signal);
 }
 
 function withPassRate(measurement: Measurement, { slo }: Study): Point {
   const { pass_rate: _rate, pass_rate_limits: _limits, ...point } = measurement.point;
-  const limits = slo ? passLimits(parseSlo(slo)) : [];
-  if (limits.length === 0) return point;
-  return {
-    ...point,
-    pass_rate: readPassRate(measurement, limits).value,
-    pass_rate_limits: limitsText(limits),
-  };
+  return { ...point, ...passRateKeys(measurement, slo ? passLimits(parseSlo(slo)) : []) };
 }

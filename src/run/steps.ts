@@ -1,4 +1,5 @@
 /** What a run does next: the search's proposal, within the budget, and then the proof of its winner. */
+
 import { type Cell, cellKey, setupKey } from "../core/cell.js";
 import { decide } from "../core/confidence.js";
 import { durationMs } from "../core/duration.js";
@@ -7,6 +8,7 @@ import { combineRepeats } from "../core/judge.js";
 import { type Setup, setupOf } from "../core/point.js";
 import { answerOf } from "../search/answer.js";
 import { propose } from "../search/propose.js";
+import { MARGIN } from "../search/prospects.js";
 import type { History, Problem, Proposal, Ranked } from "../search/types.js";
 import type { RunData } from "./directory.js";
 import { hasUnreadRepeats } from "./evidence.js";
@@ -131,7 +133,7 @@ function proofOf(run: RunData, state: State, problem: Problem, isLastChance: boo
   const confirmations = state.trials.filter(({ purpose }) => purpose === "confirm");
   if (confirmations.length >= MOST_CONFIRMATIONS) return undefined;
   const tried = new Set(confirmations.map(({ setup }) => setupKey(setup)));
-  const floor = answer.status === "met" ? (answer.best?.objective ?? 0) * 1.02 : 0;
+  const floor = answer.status === "met" ? (answer.best?.objective ?? 0) * (1 + MARGIN) : 0;
   const hopefuls = [...(answer.best ? [answer.best] : []), ...answer.ranking].filter(
     ({ result, repeats, point, objective = 0 }) =>
       result === "likely" &&

@@ -1,4 +1,5 @@
 /** Reads and checks a study, from a YAML file or from an object. */
+
 import { dirname, isAbsolute, join } from "node:path";
 import { z } from "zod";
 import { InputError, messageOf, remedyForWord } from "../core/errors.js";
@@ -6,6 +7,7 @@ import { roleOf, type Value } from "../core/point.js";
 import { parseSlo } from "../core/slo.js";
 import { cellsOf } from "../core/space.js";
 import { type Study, studySchema } from "../core/study.js";
+import { isObject } from "../import/json.js";
 import { readText } from "../import/text.js";
 import { parseAssignment } from "../import/values.js";
 import { parseYaml } from "../import/yaml.js";
@@ -73,8 +75,8 @@ export function overrideStudy(base: Study, overrides: Study): Study {
   const merged: Record<string, unknown> = { ...base };
   for (const [key, value] of Object.entries(withoutUndefined(overrides))) {
     const old = merged[key];
-    const isSection = isMapping(value) && !["load", "gpu", "baseline"].includes(key);
-    const section = isSection ? { ...(isMapping(old) ? old : {}), ...withoutUndefined(value) } : undefined;
+    const isSection = isObject(value) && !["load", "gpu", "baseline"].includes(key);
+    const section = isSection ? { ...(isObject(old) ? old : {}), ...withoutUndefined(value) } : undefined;
     if (section === undefined || Object.keys(section).length > 0) merged[key] = section ?? value;
   }
   return merged as Study;
@@ -152,9 +154,7 @@ function describe(issue: z.core.$ZodIssue, parent: Path): [Path, string] {
 
 function keysAt(path: Path): string[] {
   const branches = (schema: unknown): JsonSchema[] =>
-    isMapping(schema)
-      ? [schema as JsonSchema, ...((schema as JsonSchema).anyOf ?? []).flatMap(branches)]
-      : [];
+    isObject(schema) ? [schema as JsonSchema, ...((schema as JsonSchema).anyOf ?? []).flatMap(branches)] : [];
   const found = path.reduce<JsonSchema[]>(
     (schemas, step) =>
       schemas.flatMap((schema) =>
@@ -167,14 +167,10 @@ function keysAt(path: Path): string[] {
 
 /** A known section whose lines are all commented out reads as null, and means nothing. */
 function withoutEmptyKeys(value: unknown): unknown {
-  if (!isMapping(value)) return value;
+  if (!isObject(value)) return value;
   return Object.fromEntries(
     Object.entries(value).filter(([key, item]) => item !== null || !(key in studySchema.shape)),
   );
-}
-
-function isMapping(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
 function withoutUndefined<Shape extends object>(record: Shape): Shape {

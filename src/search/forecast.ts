@@ -3,7 +3,7 @@
  * the surfaces are weighted by how well they predicted points that they were not fitted on.
  */
 
-import { groupBy } from "../core/collections.js";
+import { groupBy, thinned } from "../core/collections.js";
 import { cached, once } from "../core/lazy.js";
 import { sum } from "../core/stats.js";
 import { type Belief, logDensity } from "../surface/belief.js";
@@ -12,7 +12,7 @@ import { fitParametric } from "../surface/parametric.js";
 import type { Site } from "../surface/sites.js";
 import { type Basis, fitSurface, type Surface, type Trend } from "../surface/surface.js";
 import { foldsOf, type Observed, servedBy, toCalibrateOn } from "../trust/held-out.js";
-import { CALIBRATED, type Modes, PROFILE_ONLY, thinned } from "../trust/modes.js";
+import { CALIBRATED, type Modes, PROFILE_ONLY } from "../trust/modes.js";
 import { simulatedTrend } from "./simulated-trend.js";
 
 export const PARAMETRIC = "parametric";

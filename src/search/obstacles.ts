@@ -1,10 +1,9 @@
 /** What failed trials say about untried ones, beyond the latencies that the surfaces learn from. */
 import { varyingKnobs } from "../core/cell.js";
-import { groupBy } from "../core/collections.js";
+import { groupBy, thinned } from "../core/collections.js";
 import { errorRateOf, type Value } from "../core/point.js";
 import { distanceBetween, type Place, pressureOf, type Site } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
-import { thinned } from "../trust/modes.js";
 import { type Knowledge, setupsOf } from "./knowledge.js";
 import type { History } from "./types.js";
 

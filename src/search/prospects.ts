@@ -1,10 +1,11 @@
 /** What a trial at one site is likely to bring: the chance that it meets the SLO and beats the best, and by how much. */
+import { hasConnector } from "../core/cell.js";
 import { maxBy } from "../core/collections.js";
 import { resourceOf } from "../core/objective.js";
 import { gpusOf } from "../core/point.js";
 import { type Belief, centreOf, chanceBelow, expectedExcess } from "../surface/belief.js";
 import { type Metric, readMetric, THROUGHPUT } from "../surface/metrics.js";
-import { hasConnector, type Place, pressureOf, type Site, setupAt } from "../surface/sites.js";
+import { type Place, pressureOf, type Site, setupAt } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "../trust/modes.js";
 import {

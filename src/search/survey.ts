@@ -1,8 +1,7 @@
 /** Ranks the open trials by expected gain for their cost. The parametric surface screens; the simulator runs a shortlist. */
-import { groupBy, isDefined } from "../core/collections.js";
+import { groupBy, isDefined, thinned } from "../core/collections.js";
 import type { Setup } from "../core/point.js";
 import { pressureOf } from "../surface/sites.js";
-import { thinned } from "../trust/modes.js";
 import { climb } from "./ladder.js";
 import { type Option, optionsIn } from "./options.js";
 import { type Depth, overheadsOf, type Prospect } from "./prospects.js";

@@ -4,20 +4,18 @@ import { cellKey } from "../core/cell.js";
 import { isDefined, minBy, uniqueBy } from "../core/collections.js";
 import type { Context } from "../core/context.js";
 import type { Measurement } from "../core/measurement.js";
-import { loadOf, numberAt, type Point, type Setup } from "../core/point.js";
+import { loadOf, loadValueOf, numberAt, type Point, type Setup } from "../core/point.js";
 import { COEFFICIENT_NAMES, COEFFICIENTS, type CoefficientName, profileOf } from "./coefficients.js";
 import type { Deployment } from "./deployment.js";
 import { coefficientsAt, type Factor, factorsFor, labelsOf } from "./factors.js";
 import { Fitter } from "./fitting.js";
 import { type Job, jobOf } from "./job.js";
-import { distinctPoints, prefillPoints, spreadSubset, targetsOf } from "./observations.js";
+import { distinctPoints, prefillPoints, targetsOf } from "./observations.js";
 import { assumesSpread } from "./run.js";
 import { simulate } from "./simulate.js";
 import type { Calibration, Coefficient, Simulator } from "./simulator.js";
 import { type Architecture, type Hardware, hardwareOf } from "./stand-ins.js";
 
-/** Some twenty coefficients gain little from more points than this. */
-const MOST_POINTS = 24;
 /** Experts bring more freedom to the fit, so they must match clearly better. */
 const HANDICAP = { dense: 1, experts: 1.25 };
 /** A setup that leaves one of these unstated is taken to share it with the points, if they all agree on it. */
@@ -25,9 +23,8 @@ const INHERITED_KEYS = ["model", "gpu", "engine", "engine_version", "precision",
 
 /** Undefined when no measurement that ran states its lengths, its load and a result. */
 export function calibrate(measurements: readonly Measurement[], context: Context): Calibration | undefined {
-  const ran = distinctPoints(measurements, context);
-  if (ran.length === 0) return undefined;
-  const points = spreadSubset(ran, MOST_POINTS, labelsOf);
+  const points = distinctPoints(measurements, context);
+  if (points.length === 0) return undefined;
   const warmedUp = measurements.filter(({ basis }) => basis === "live").length * 2 > measurements.length;
   // The two architectures differ in how they slow with load, which one point cannot show.
   const mayBeEither =
@@ -43,10 +40,10 @@ export function calibrate(measurements: readonly Measurement[], context: Context
   ) as (typeof fits)[number];
 
   const inherited = INHERITED_KEYS.flatMap((key) => {
-    const value = ran[0]?.[key];
-    return value !== undefined && ran.every((point) => point[key] === value) ? [[key, value]] : [];
+    const value = points[0]?.[key];
+    return value !== undefined && points.every((point) => point[key] === value) ? [[key, value]] : [];
   });
-  const cellsThatRan = new Set(ran.map(cellKey));
+  const cellsThatRan = new Set(points.map(cellKey));
   const simulator: Simulator = (asked) => {
     const setup: Setup = { ...Object.fromEntries(inherited), ...asked };
     const subject = subjectOf(setup);
@@ -127,10 +124,7 @@ function kvTokensLike(subject: Subject, reporting: readonly Subject[]): number |
 
 /** How many requests the benchmark behind the points would send: always as many, or in step with the load. */
 function requestsLike(setup: Setup, points: readonly Point[]): number | undefined {
-  const sizeOf = (point: Point) => {
-    const load = loadOf(point);
-    return load === undefined || load.kind === "all-at-once" ? 1 : load.value;
-  };
+  const sizeOf = (point: Point) => loadValueOf(point) ?? 1;
   const counted = points.filter((point) => point.num_requests && loadOf(point)?.kind === loadOf(setup)?.kind);
   const nearest = minBy(counted, (point) => Math.abs(Math.log(sizeOf(point) / sizeOf(setup))));
   if (!nearest?.num_requests) return undefined;

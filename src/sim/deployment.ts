@@ -1,5 +1,6 @@
 /** A cell on its hardware, with the engine's defaults filled in. */
-import type { GpuSpec } from "../catalog/gpus.js";
+
+import { type GpuSpec, vllmBatchDefaults } from "../catalog/gpus.js";
 import {
   kvBytesPerToken,
   kvCapacityTokens,
@@ -9,6 +10,7 @@ import {
 } from "../catalog/memory.js";
 import type { ModelSpec } from "../catalog/models.js";
 import { peakTflops, weightFormatOf } from "../catalog/precision.js";
+import { hasConnector } from "../core/cell.js";
 import { numberAt, type Setup } from "../core/point.js";
 
 export interface Deployment extends Layout {
@@ -41,10 +43,9 @@ export function deploymentOf(setup: Setup, model: ModelSpec, gpu: GpuSpec, lengt
     const value = numberAt(setup, key);
     return value !== undefined && value >= 1 ? Math.floor(value) : undefined;
   };
-  // vLLM's defaults, which depend on the GPU.
-  const large = gpu.memoryBytes >= 70 * 2 ** 30 && !gpu.name.includes("A100");
-  const tokenBudget = whole("max_num_batched_tokens") ?? (large ? 8192 : 2048);
-  const maxSeqs = Math.min(whole("max_num_seqs") ?? (large ? 1024 : 256), tokenBudget);
+  const defaults = vllmBatchDefaults(gpu);
+  const tokenBudget = whole("max_num_batched_tokens") ?? defaults.max_num_batched_tokens;
+  const maxSeqs = Math.min(whole("max_num_seqs") ?? defaults.max_num_seqs, tokenBudget);
   const blockSize = whole("block_size") ?? 16;
   const blocks = whole("num_gpu_blocks_override");
   const layout = layoutOf(setup);
@@ -66,7 +67,7 @@ export function deploymentOf(setup: Setup, model: ModelSpec, gpu: GpuSpec, lengt
       ? blocks * blockSize
       : Math.max(length, kvCapacityTokens(setup, model, gpu, { length, tokenBudget, maxSeqs })),
     eager: setup.enforce_eager ?? WITHOUT_CUDA_GRAPHS.test(String(setup.engine)),
-    connector: disaggregated || (setup.kv_connector ?? "none") !== "none",
+    connector: disaggregated || hasConnector(setup),
     prefillWorkers: disaggregated
       ? Math.max(1, Math.floor((layout.replicas * prefillWorkers) / (prefillWorkers + decodeWorkers)))
       : 0,

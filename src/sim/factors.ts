@@ -3,7 +3,7 @@
  * points or for those with one label (a model, a GPU, an engine build, a connector). Every factor is pulled
  * toward 1, so a label without points gets what all the others share.
  */
-import { cellOf } from "../core/cell.js";
+import { cellOf, NO_CONNECTOR } from "../core/cell.js";
 import { KNOWN_KNOBS, type Setup } from "../core/point.js";
 import { COEFFICIENT_NAMES, COEFFICIENTS, type CoefficientName, type Coefficients } from "./coefficients.js";
 import type { Hardware } from "./stand-ins.js";
@@ -89,7 +89,7 @@ export function labelsOf(setup: Setup): readonly [string, string, string, string
     `model ${setup.model ?? "unstated"}`,
     `GPU ${setup.gpu ?? "unstated"}`,
     `build ${build.join(" ") || "unstated"}`,
-    `connector ${setup.kv_connector ?? "none"}`,
+    `connector ${setup.kv_connector ?? NO_CONNECTOR}`,
   ];
 }
 

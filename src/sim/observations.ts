@@ -2,7 +2,7 @@
 
 import type { InterferenceRow } from "../core/analyses.js";
 import { setupKey } from "../core/cell.js";
-import { groupBy, isDefined, maxBy, minBy } from "../core/collections.js";
+import { groupBy, isDefined, minBy } from "../core/collections.js";
 import type { Context } from "../core/context.js";
 import { type Measurement, samplesOf, summarise } from "../core/measurement.js";
 import {
@@ -40,9 +40,6 @@ const NOISE_FACTORS = [
   [95, 2],
   [99, 3],
 ] as const;
-
-/** Another GPU, build or connector is as far away as a load about seven times larger. */
-const LABEL_DISTANCE = 2;
 
 /** Empty for a point that failed or states nothing that the simulator gives. */
 export function targetsOf(point: Point): Target[] {
@@ -122,47 +119,4 @@ export function prefillPoints(rows: readonly InterferenceRow[], points: readonly
   return [...new Set([lengths[0], lengths[lengths.length >> 1], lengths.at(-1)])]
     .filter(isDefined)
     .map((tokens) => ({ ...lone, input_len: tokens, ttft_mean_ms: prefillMs(tokens) }));
-}
-
-/** At most `most` points, each as far as can be from those chosen before it. `labelsOf` gives what is not a number. */
-export function spreadSubset(
-  points: readonly Point[],
-  most: number,
-  labelsOf: (point: Point) => readonly string[],
-): Point[] {
-  if (points.length <= most) return [...points];
-  const sites = points.map((point) => {
-    const load = loadOf(point);
-    const sizes = [
-      load?.kind === "all-at-once" ? undefined : load?.value,
-      gpusOf(point) ** 2,
-      point.max_num_seqs,
-      point.max_num_batched_tokens,
-      point.input_len,
-      point.output_len,
-    ];
-    const labels = [...labelsOf(point), String(point.enforce_eager)];
-    return {
-      point,
-      logs: sizes.map((size) => Math.log(size || 1)),
-      labels,
-      nearest: Number.POSITIVE_INFINITY,
-    };
-  });
-  const chosen: Point[] = [];
-  while (chosen.length < most) {
-    const pick = maxBy(sites, ({ nearest }) => nearest);
-    if (!pick || pick.nearest === 0) break;
-    chosen.push(pick.point);
-    for (const site of sites) {
-      const apart =
-        site.logs.reduce((total, log, i) => total + (log - (pick.logs[i] as number)) ** 2, 0) +
-        site.labels.reduce(
-          (total, label, i) => total + (label === pick.labels[i] ? 0 : LABEL_DISTANCE ** 2),
-          0,
-        );
-      site.nearest = Math.min(site.nearest, apart);
-    }
-  }
-  return chosen;
 }

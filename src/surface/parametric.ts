@@ -8,13 +8,14 @@
  *
  * Levenberg-Marquardt fits its parameters to the logs of the measurements, each pulled toward a typical value.
  */
+import { hasConnector } from "../core/cell.js";
 import { isDefined, minBy } from "../core/collections.js";
 import { fitLeastSquares, sumOfSquares } from "../core/least-squares.js";
 import { gpusOf } from "../core/point.js";
 import { achievedRateOf } from "../core/saturation.js";
 import { clamp } from "../core/stats.js";
 import { type LatencyMetric, latencyMetric, type Metric, MISS_FLOOR, observe, percentOf } from "./metrics.js";
-import { hasConnector, pressureOf, type Site } from "./sites.js";
+import { pressureOf, type Site } from "./sites.js";
 import type { Sample, Trend } from "./surface.js";
 
 /** Each parameter's typical value, and the standard deviation of its logarithm across deployments. */

@@ -123,10 +123,6 @@ export function pressureOf({ place, load }: Site): number {
   return load && load.kind !== "all-at-once" ? load.value : (place.setup.max_num_seqs ?? 1);
 }
 
-export function hasConnector({ kv_connector: connector = "none" }: Setup): boolean {
-  return connector !== "none";
-}
-
 export function setupAt({ place, load }: Site): Setup {
   return { ...place.setup, ...(load && loadKeys(load)) };
 }

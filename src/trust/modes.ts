@@ -1,9 +1,10 @@
 /** The simulator's modes, with their results kept: the same fits and runs are asked for again and again. */
-import { isDefined } from "../core/collections.js";
+
+import { groupBy, thinned } from "../core/collections.js";
 import type { Context } from "../core/context.js";
 import type { Measurement } from "../core/measurement.js";
 import type { Point, Setup } from "../core/point.js";
-import { limitsText, readPassRate } from "../core/reading.js";
+import { passRateKeys } from "../core/reading.js";
 import { passLimits, type Slo } from "../core/slo.js";
 import { calibrate } from "../sim/calibrate.js";
 import { profileSimulator } from "../sim/profile.js";
@@ -64,14 +65,15 @@ function remembering<Input, Output>(
   };
 }
 
-/** At most `count` items, in their order. The golden ratio keeps the picks out of step with any grid. */
-export function thinned<Item>(items: readonly Item[], count: number): Item[] {
-  if (items.length <= count) return [...items];
-  const stride = items.length / count;
-  return Array.from({ length: count }, (_, i) => {
-    const [from, to] = [Math.floor(i * stride), Math.floor((i + 1) * stride)];
-    return items[from + Math.floor(((i * 0.618034) % 1) * (to - from))];
-  }).filter(isDefined);
+/** Eager mode and each connector have a cost of their own to fit, so they get equal shares however few their points. */
+function fewToFit(measurements: readonly Measurement[]): readonly Measurement[] {
+  if (measurements.length <= MAX_CALIBRATION_POINTS) return measurements;
+  const kinds = groupBy(measurements, ({ point }) => `${point.kv_connector} ${point.enforce_eager}`);
+  const chosen: Measurement[] = [];
+  for (const [i, kind] of [...kinds.values()].sort((a, b) => a.length - b.length).entries()) {
+    chosen.push(...thinned(kind, Math.floor((MAX_CALIBRATION_POINTS - chosen.length) / (kinds.size - i))));
+  }
+  return chosen;
 }
 
 export function modesOf(simulators: Simulators, slo: Slo, metrics: readonly Metric[]): Modes {
@@ -83,11 +85,7 @@ export function modesOf(simulators: Simulators, slo: Slo, metrics: readonly Metr
       (setup) => {
         const simulation = simulator(setup);
         if (!simulation) return undefined;
-        const passing = limits.length > 0 && {
-          pass_rate: readPassRate(simulation, limits).value,
-          pass_rate_limits: limitsText(limits),
-        };
-        const point = { ...withPercentiles(simulation, metrics), ...passing };
+        const point = { ...withPercentiles(simulation, metrics), ...passRateKeys(simulation, limits) };
         return { point, bottleneck: simulation.bottleneck };
       },
     );
@@ -101,6 +99,6 @@ export function modesOf(simulators: Simulators, slo: Slo, metrics: readonly Metr
   );
   return {
     profile: estimatorOf(simulators.profile),
-    calibrated: (measurements) => calibrated(thinned(measurements, MAX_CALIBRATION_POINTS)),
+    calibrated: (measurements) => calibrated(fewToFit(measurements)),
   };
 }

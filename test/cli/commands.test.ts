@@ -195,12 +195,17 @@ describe("nothing is met by", () => {
 });
 
 test("a column that may only name repeats is pointed out when it decides the answer", async () => {
-  const table = "Users,TTFT p95,Output tok/s,Day\n8,100,500,Mon\n8,900,500,Tue\n8,950,500,Wed\n";
+  const table = "Users,TTFT p95,Output tok/s,Shift\n8,100,500,early\n8,900,500,late\n8,950,500,night\n";
   const { warnings } = await tuneJson(scratch({ "days.csv": table }), "days.csv", ...SLO);
   expect(warnings).toEqual([
     expect.stringContaining("milliseconds were assumed"),
-    expect.stringContaining("only in day"),
+    expect.stringContaining("only in shift"),
   ]);
+});
+
+test("runs of several days are repeats, so a lucky day cannot win", async () => {
+  const table = "Users,TTFT p95,Output tok/s,Day\n8,100,500,Mon\n8,900,500,Tue\n8,950,500,Wed\n";
+  expect((await tuneJson(scratch({ "days.csv": table }), "days.csv", ...SLO)).status).toBe("not-met");
 });
 
 test("a verification settles results that were only interpolated", async () => {

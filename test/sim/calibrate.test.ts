@@ -144,17 +144,6 @@ describe("against a known world", () => {
     const atTp2 = (chosen) => chosen({ concurrency: 64, tp: 2 }).point.kv_capacity_tokens;
     expect(atTp2(simulator)).toBeLessThan(atTp2(fitted([two[0]]).simulator) / 2);
   });
-
-  test("ten thousand points are thinned to a spread of them", () => {
-    const loads = [2, 8, 32, 64].map((concurrency) => truth({ concurrency }));
-    const many = Array.from({ length: 10_000 }, (_, i) => ({
-      ...loads[Math.floor(i / 2500)],
-      max_num_seqs: 64 + (i % 2500),
-    }));
-    const calibration = fitted(many);
-    expect(calibration.points).toBeLessThanOrEqual(24);
-    expect(worstError(calibration, loads[3])).toBeLessThan(0.1);
-  });
 });
 
 describe("against real measurements", () => {

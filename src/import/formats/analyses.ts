@@ -4,7 +4,7 @@ import { InputError } from "../../core/errors.js";
 import type { Parsed } from "../draft.js";
 import { decimalMarksOf, isMissing, parseQuantity, scaled } from "../numbers.js";
 import type { Table } from "../table.js";
-import { parseFlag } from "../values.js";
+import { parseFlag, squeezed } from "../values.js";
 
 const amount = z.number().min(0);
 const share = amount.max(1);
@@ -36,7 +36,6 @@ const interferenceSchema = z.object({
 });
 
 export function analysisKeyOf(header: string): string | undefined {
-  const squeezed = (text: string) => text.toLowerCase().replaceAll(/[^a-z\d]/g, "");
   return KEYS.find((key) => squeezed(key) === squeezed(header));
 }
 

@@ -8,7 +8,7 @@ import { isDefined, minBy } from "../../core/collections.js";
 import type { Latency } from "../../core/point.js";
 import { type Draft, type Parsed, type Reading, type Values, withoutAbsent } from "../draft.js";
 import { chooseSeparator, type Line, parseGrid } from "../grid.js";
-import { at, numberIn, textIn } from "../json.js";
+import { at, jsonOf, numberIn, textIn } from "../json.js";
 import { decimalMarksOf, parseQuantity } from "../numbers.js";
 import { splitLines } from "../text.js";
 import { latencyValues } from "./distribution.js";
@@ -61,14 +61,6 @@ export function readGuidellmCsv(text: string, reading: Reading): Parsed | undefi
   const rows = lines.slice(height).filter(({ cells }) => cells.some((cell) => cell.startsWith("{")));
   const drafts = rows.flatMap((line) => draftOf(line, headers, reading) ?? []);
   return drafts.length > 0 ? { format: "GuideLLM CSV", drafts } : undefined;
-}
-
-function jsonOf(cell: string | undefined): unknown {
-  try {
-    return JSON.parse(cell ?? "");
-  } catch {
-    return undefined;
-  }
 }
 
 function draftOf({ cells, number }: Line, headers: readonly string[], reading: Reading): Draft | undefined {

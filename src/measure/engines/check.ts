@@ -4,7 +4,7 @@ import { basename, delimiter, resolve } from "node:path";
 import { distance } from "fastest-levenshtein";
 import { cellOf } from "../../core/cell.js";
 import { InputError } from "../../core/errors.js";
-import { columnsOf, KNOWN_KNOBS, type Setup } from "../../core/point.js";
+import { columnsOf, KNOWN_KNOBS, PARALLEL_KNOBS, type Setup } from "../../core/point.js";
 import type { EngineConfig, LauncherConfig } from "../../core/study.js";
 import { type Dialect, flagNameOf } from "./dialect.js";
 import { dialectOf, launchOf, wordsOf } from "./launch.js";
@@ -18,8 +18,6 @@ interface CheckOptions {
   /** Leaves out what depends on this host: the program, and the variables that the engine refers to. */
   readonly dryRun?: boolean;
 }
-
-const GPU_COUNT_KNOBS = ["tp", "pp", "dp"];
 
 /** Among shorter names, one letter often is the difference between two real flags (`tp`, `ep`). */
 const SHORTEST_MISSPELLING = 8;
@@ -66,7 +64,7 @@ function checkFlags(engine: EngineConfig, knobs: readonly string[]): void {
   const placed = placeholdersIn(wordsOf(engine));
   const flagged = knobs.filter((knob) => !placed.includes(knob));
   const countKnobOf = (flag: string) =>
-    GPU_COUNT_KNOBS.find((knob) => flagOf(knob) === flag && !placed.includes(knob));
+    PARALLEL_KNOBS.find((knob) => flagOf(knob) === flag && !placed.includes(knob));
 
   for (const knob of flagged) {
     const meant =

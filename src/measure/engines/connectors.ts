@@ -1,8 +1,7 @@
 /** The values of the kv_connector knob, and the JSON that each stands for in `--kv-transfer-config`. */
+import { NO_CONNECTOR } from "../../core/cell.js";
 import { InputError, messageOf, remedyForWord } from "../../core/errors.js";
 import type { EngineConfig } from "../../core/study.js";
-
-export const NO_CONNECTOR = "none";
 
 /** vLLM needs a size. This one fits most GPU hosts; a study sets another under engine.connectors. */
 const OFFLOAD_BYTES = 32 * 2 ** 30;

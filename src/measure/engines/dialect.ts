@@ -1,4 +1,5 @@
 /** How one engine spells its settings on a command line. */
+import type { GpuSize } from "../../catalog/gpus.js";
 import type { Cell } from "../../core/cell.js";
 import { InputError } from "../../core/errors.js";
 import type { Setup, Value } from "../../core/point.js";
@@ -25,11 +26,6 @@ export interface Dialect {
   flagsOf(knob: string, value: Value, setup: Setup, engine: EngineConfig): Flag[];
   /** What the engine uses for knobs that are left out. Those that depend on an unknown GPU are absent. */
   defaults(gpu?: GpuSize): Cell;
-}
-
-export interface GpuSize {
-  readonly name: string;
-  readonly memoryGb: number;
 }
 
 export function flagNameOf({ flagNames }: Pick<Dialect, "flagNames">, knob: string): string {

@@ -1,4 +1,5 @@
 /** From a study's engine and a setup to the command that serves it. No word ever passes through a shell. */
+import type { GpuSize } from "../../catalog/gpus.js";
 import { type Cell, cellOf } from "../../core/cell.js";
 import { InputError, remedyForWord } from "../../core/errors.js";
 import {
@@ -10,7 +11,7 @@ import {
   type Value,
 } from "../../core/point.js";
 import type { EngineConfig } from "../../core/study.js";
-import type { Dialect, Flag, GpuSize } from "./dialect.js";
+import type { Dialect, Flag } from "./dialect.js";
 import { llamacpp } from "./llamacpp.js";
 import { sglang } from "./sglang.js";
 import { type Environment, fill, placeholdersIn, variablesIn } from "./template.js";

@@ -1,6 +1,6 @@
+import { NO_CONNECTOR } from "../../core/cell.js";
 import type { Setup } from "../../core/point.js";
 import type { EngineConfig } from "../../core/study.js";
-import { NO_CONNECTOR } from "./connectors.js";
 import { cannotExpress, type Dialect, flagNameOf, negatableFlag } from "./dialect.js";
 
 const MODEL_FLAGS = [

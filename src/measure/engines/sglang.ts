@@ -1,4 +1,4 @@
-import { NO_CONNECTOR } from "./connectors.js";
+import { NO_CONNECTOR } from "../../core/cell.js";
 import { cannotExpress, type Dialect, flagNameOf } from "./dialect.js";
 
 export const sglang: Dialect = {

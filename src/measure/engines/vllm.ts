@@ -1,14 +1,7 @@
-import { NO_CONNECTOR, transferConfigOf } from "./connectors.js";
-import { type Dialect, flagNameOf, type GpuSize, negatableFlag } from "./dialect.js";
-
-/** vLLM batches more by default on GPUs of at least this size, the A100 excepted. */
-const LARGE_GPU_GB = 70;
-
-function batchDefaults({ name, memoryGb }: GpuSize) {
-  return memoryGb >= LARGE_GPU_GB && !/a100/i.test(name)
-    ? { max_num_seqs: 1024, max_num_batched_tokens: 8192 }
-    : { max_num_seqs: 256, max_num_batched_tokens: 2048 };
-}
+import { vllmBatchDefaults } from "../../catalog/gpus.js";
+import { NO_CONNECTOR } from "../../core/cell.js";
+import { transferConfigOf } from "./connectors.js";
+import { type Dialect, flagNameOf, negatableFlag } from "./dialect.js";
 
 export const vllm: Dialect = {
   title: "vLLM",
@@ -43,7 +36,7 @@ export const vllm: Dialect = {
     tp: 1,
     pp: 1,
     dp: 1,
-    ...(gpu && batchDefaults(gpu)),
+    ...(gpu && vllmBatchDefaults(gpu)),
     enforce_eager: false,
     enable_prefix_caching: true,
     enable_chunked_prefill: true,

@@ -141,11 +141,3 @@ export async function readBody(response: IncomingMessage): Promise<string> {
   }
   return text;
 }
-
-export function jsonOf(text: string | undefined): unknown {
-  try {
-    return JSON.parse(text ?? "");
-  } catch {
-    return undefined;
-  }
-}

@@ -1,8 +1,10 @@
 /** Asks a server what it is, without running the model. */
+
 import { z } from "zod";
 import { codeOf, InputError, messageOf } from "../../core/errors.js";
 import type { TrialConfig } from "../../core/study.js";
-import { Client, jsonOf, refusesKey } from "./client.js";
+import { jsonOf } from "../../import/json.js";
+import { Client, refusesKey } from "./client.js";
 import { kvCapacityIn } from "./metrics.js";
 
 export interface ServerInfo {
@@ -81,4 +83,17 @@ export async function describeServer(
     maxModelLen: entry?.max_model_len ?? details.default_generation_settings?.n_ctx,
     kvCapacityTokens: details.max_total_num_tokens ?? kvCapacityIn(metrics ?? ""),
   };
+}
+
+/** The model that is named, or else the only one that the server offers, or else `fallback`. */
+export async function modelToLoad(
+  { url, model, trial }: { url: string; model?: string; trial?: TrialConfig },
+  signal: AbortSignal,
+  fallback?: string,
+): Promise<string> {
+  const { models } = await probeServer(url, trial, signal);
+  const chosen = model ?? (models.length === 1 ? models[0] : fallback);
+  if (chosen !== undefined) return chosen;
+  const listed = models.length > 0 ? `serves ${models.join(", ")}` : "does not list its models";
+  throw new InputError(`the server ${listed}; name the one to measure with --model`);
 }

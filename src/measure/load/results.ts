@@ -1,4 +1,5 @@
 /** From the records of a run to its point, and to what its reader should know. */
+import { hasConnector } from "../../core/cell.js";
 import { groupBy, maxBy } from "../../core/collections.js";
 import { decide } from "../../core/confidence.js";
 import { counted, formatNumber, formatPercent } from "../../core/format.js";
@@ -176,7 +177,7 @@ export function warningsOf(run: Run, target: Target): string[] {
         "share. Unless preemptions or other traffic explain it, the latencies are too good.",
     );
   }
-  if (server.connectorHits === 0 && (setup.kv_connector ?? "none") !== "none") {
+  if (server.connectorHits === 0 && hasConnector(setup)) {
     warnings.push(
       "The KV connector served no tokens, so this shows only what it costs. To see what it gains, use a workload " +
         "whose shared prefixes outgrow the GPU's cache.",

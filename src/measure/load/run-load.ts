@@ -4,7 +4,7 @@ import { requestsToProve } from "../../core/confidence.js";
 import { InputError } from "../../core/errors.js";
 import { loadOf, type Setup, setupOf } from "../../core/point.js";
 import type { Slo } from "../../core/slo.js";
-import { buildSchedule, type Trace, traceRate, type Workload } from "../../core/workload.js";
+import { buildSchedule, type Workload } from "../../core/workload.js";
 import type { Outcome } from "../measurer.js";
 import { watchMetrics } from "./metrics.js";
 import { type Plan, plannedRequests } from "./plan.js";
@@ -28,8 +28,6 @@ export interface LoadOptions extends TargetOptions {
   readonly slo?: Slo;
   /** Sends just so many, after the warm-up. */
   readonly requests?: number;
-  /** Sends the workload's trace, or its first `requests`, at the recorded times in place of the setup's load. */
-  readonly recordedTimes?: boolean;
   /** How many earlier trials had this setup. A repeat needs more requests to pass. */
   readonly repeat?: number;
   /** Fixes arrivals and lengths. Prompts are new in every call. */
@@ -40,8 +38,7 @@ export interface LoadOptions extends TargetOptions {
  * Rejects only on an abort, or with an InputError: a wrong URL, key, model or endpoint. A context that is too
  * short is one too with `requests`; in a trial it is a failure, since another cell may have a longer one.
  */
-export async function runLoad(given: LoadOptions, signal: AbortSignal): Promise<Outcome> {
-  const options = given.recordedTimes ? atRecordedTimes(given, given.workload.trace) : given;
+export async function runLoad(options: LoadOptions, signal: AbortSignal): Promise<Outcome> {
   const { setup, workload, slo, seed, trial } = options;
   const load = loadOf(setup);
   if (!load || (load.kind !== "all-at-once" && !(load.value > 0))) {
@@ -78,16 +75,6 @@ export async function runLoad(given: LoadOptions, signal: AbortSignal): Promise<
     if (error.cause === "bad-flags" && options.requests !== undefined) throw new InputError(error.message);
     return { kind: "failed", cause: error.cause, message: error.message, logTail: "" };
   }
-}
-
-/** A schedule at the trace's own rate has the trace's own times. */
-function atRecordedTimes(options: LoadOptions, trace: Trace | undefined): LoadOptions {
-  if (!trace)
-    throw new InputError("only a trace has recorded times; give one, or a request rate or concurrency");
-  const requests = options.requests ?? trace.requests.length;
-  const rate = traceRate({ requests: trace.requests.slice(0, requests) });
-  const setup = { ...options.setup, request_rate: Number.isFinite(rate) ? rate : ("inf" as const) };
-  return { ...options, setup, requests };
 }
 
 function checkLengths(target: Target, { workload, round, seed }: Plan): void {

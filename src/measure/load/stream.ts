@@ -1,9 +1,11 @@
 /** One streamed completion, timed. The text is dropped as it arrives. */
+
 import type { IncomingMessage } from "node:http";
 import { createParser } from "eventsource-parser";
 import { codeOf } from "../../core/errors.js";
 import { formatNumber } from "../../core/format.js";
-import { type Client, jsonOf, readBody } from "./client.js";
+import { jsonOf } from "../../import/json.js";
+import { type Client, readBody } from "./client.js";
 
 const MOST_EVENT_CHARS = 2 ** 22;
 /** How long a server gets to close a stream that it has marked as done. */

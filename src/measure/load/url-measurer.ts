@@ -3,7 +3,7 @@ import { InputError } from "../../core/errors.js";
 import type { TrialConfig } from "../../core/study.js";
 import type { Workload } from "../../core/workload.js";
 import type { Measurer, Outcome, Trial } from "../measurer.js";
-import { probeServer } from "./probe.js";
+import { modelToLoad } from "./probe.js";
 import { runLoad } from "./run-load.js";
 
 export interface UrlOptions {
@@ -31,12 +31,7 @@ export function urlMeasurer(options: UrlOptions): Measurer {
 
   return {
     async open(cell, signal) {
-      const { models } = await probeServer(options.url, options.trial, signal);
-      const model = options.model ?? (models.length === 1 ? models[0] : cell.model);
-      if (model === undefined) {
-        const listed = models.length > 0 ? `serves ${models.join(", ")}` : "does not list its models";
-        throw new InputError(`the server ${listed}; name the one to measure with --model`);
-      }
+      const model = await modelToLoad(options, signal, cell.model);
       return {
         measure(trial, trialSignal) {
           const outcome = previous.then(() => measure(model, trial, trialSignal));

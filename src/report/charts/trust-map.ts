@@ -1,7 +1,7 @@
 /** A tile for each cell, by two of its knobs. Further knobs give further panels. */
 import { cellNamer, varyingKnobs } from "../../core/cell.js";
 import { groupBy, uniqueBy } from "../../core/collections.js";
-import { gpusOf, type Point } from "../../core/point.js";
+import { gpusOf, PARALLEL_KNOBS, type Point } from "../../core/point.js";
 import { cellsOf } from "../../core/space.js";
 import { MEASURE } from "../../trust/modes.js";
 import type { Trust, Verdict } from "../../trust/types.js";
@@ -29,7 +29,7 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
     [...new Set(cells.map((cell) => labelOf(cell, knob)))].sort(byValue);
   const varying = varyingKnobs(cells.map(({ point }) => point));
   const knobs = varying
-    .filter((knob) => knob !== "gpus" || !varying.some((other) => ["tp", "pp", "dp"].includes(other)))
+    .filter((knob) => knob !== "gpus" || !varying.some((other) => PARALLEL_KNOBS.includes(other)))
     .sort((a, b) => labelsOf(b).length - labelsOf(a).length);
   // Columns have room only for short labels.
   const across = knobs.find(

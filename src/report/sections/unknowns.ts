@@ -1,6 +1,6 @@
 /** What the run leaves open, each with the command that would settle it. */
 import { formatLoad, formatPercent, shellLine } from "../../core/format.js";
-import { loadOf, loadValueOf, partOf, setupOf } from "../../core/point.js";
+import { loadOf, loadValueOf, partOf, setupOf, statesGpus } from "../../core/point.js";
 import type { Ranked } from "../../search/types.js";
 import type { Comparison } from "../baseline.js";
 import { deploymentOf } from "../deployment.js";
@@ -137,7 +137,7 @@ function unstated({ answer, scenario, run, mode }: Findings): Unknown | undefine
   const missing: (readonly [string, string, string])[] = EXPECTED.filter(
     ([key]) => (point[key] ?? scenario[key]) === undefined,
   );
-  if (["gpus", "tp", "pp", "dp"].every((knob) => point[knob] === undefined)) {
+  if (!statesGpus(point)) {
     missing.push(["gpus", "the GPU count (1 is assumed)", "N"]);
   }
   if (missing.length === 0) return undefined;

@@ -59,7 +59,7 @@ const requests = [
 ];
 
 test.each([
-  ["at its recorded times", { recordedTimes: true, setup: {} }, 800],
+  ["at its own rate", { setup: { request_rate: 2.5 } }, 800],
   ["at twice its rate", { setup: { request_rate: 5 } }, 400],
 ])("a trace is sent %s, with its lengths and prefixes", CLOCKED, async (_, options, lastMs) => {
   const server = await serve();
