@@ -202,6 +202,21 @@ describe("pending trials", () => {
     expect(new Set(pending.map(cellKey)).size).toBeGreaterThanOrEqual(3);
   });
 
+  test("aim at different loads per GPU once there are results, as only the best success counts", () => {
+    const space = spaceOf(QWEN, { tp: [2, 4], max_num_seqs: [64, 128, 256] }, CLIENTS);
+    const problem = problemOf(SLO, space, NEVER);
+    const [point] = recorded({ tp: [2], max_num_seqs: [64], concurrency: [2] });
+    const measurements = [{ point, basis: "simulated" }];
+    const pending = [];
+    while (pending.length < 3)
+      pending.push(
+        propose(problem, { ...NO_HISTORY, measurements, pending, asked: 1 + pending.length }).setup,
+      );
+    const perGpu = pending.map(({ concurrency, tp }) => concurrency / tp);
+    expect(new Set(perGpu).size).toBe(3);
+    expect(Math.max(...perGpu)).toBeGreaterThan(perGpu[0]);
+  });
+
   test("make the search wait where it would stop", () => {
     const table = tableOf(rows.slice(0, 1));
     expect(propose(problemOf(SLO, table), { ...NO_HISTORY, pending: table.setups, asked: 1 })).toEqual({
