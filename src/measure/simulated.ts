@@ -9,7 +9,7 @@ import { cellKey, hasConnector } from "../core/cell.js";
 import type { Context } from "../core/context.js";
 import { InputError } from "../core/errors.js";
 import { type Measurement, summarise, type Timings } from "../core/measurement.js";
-import { loadOf, type Setup, setupOf } from "../core/point.js";
+import { loadValueOf, type Setup, setupOf } from "../core/point.js";
 import { normal, type Random, seededRandom } from "../core/random.js";
 import { profileSimulator, whyNotSimulated } from "../sim/profile.js";
 import type { Measurer, Server } from "./measurer.js";
@@ -32,8 +32,7 @@ const TRIAL = { requests: 400, perClient: 5 };
 
 function slowdownOf(setup: Setup, seed: number): number {
   const { tp = 1, max_num_seqs: slots = 256, enforce_eager: eager } = setup;
-  const load = loadOf(setup);
-  const pressure = load && load.kind !== "all-at-once" ? load.value : slots;
+  const pressure = loadValueOf(setup) ?? slots;
   const share =
     SLOWER.always +
     tp * ((eager ? SLOWER.eagerPerRank : 0) + (hasConnector(setup) ? SLOWER.connectorPerRank : 0)) +

@@ -2,7 +2,7 @@
 import { groupBy, maxBy, minBy, uniqueBy } from "../core/collections.js";
 import { formatLoad, formatPercent } from "../core/format.js";
 import { gpusOf, type Setup } from "../core/point.js";
-import { percentile, sorted } from "../core/stats.js";
+import { percentile } from "../core/stats.js";
 import { distanceBetween, type Place, setupAt } from "../surface/sites.js";
 import { MEASURE } from "../trust/modes.js";
 import { predictorFor } from "./models.js";
@@ -38,7 +38,7 @@ function opening(
   const cells = [...groupBy(options, ({ place }) => place.cell).values()]
     .map((own) => ({ own, place: (own[0] as Option).place }))
     .sort((a, b) => (a.place.setup.price_per_hour ?? 0) - (b.place.setup.price_per_hour ?? 0));
-  const sizes = sorted(cells.map(({ place }) => gpusOf(place.setup)));
+  const sizes = cells.map(({ place }) => gpusOf(place.setup));
   const gpus = percentile(sizes, knowledge.problem.candidates.kind === "table" ? 0 : 50);
   const appeal = (place: Place, index: number) => {
     const apart = Math.min(1, ...pending.map((other) => distanceBetween(place, other.place)));

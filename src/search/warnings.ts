@@ -67,9 +67,8 @@ function aboutTheBest({ best, ranking }: Answer, slo: Slo): string[] {
   const guessed = repeats[0]?.basis === undefined ? [...ownKnobsOf(point), "variant"] : [];
   const unguessed = (other: Point) =>
     setupKey({ ...other, ...Object.fromEntries(guessed.map((knob) => [knob, undefined])) });
-  const twin = ranking.find(
-    (other) => other.result === "fail" && unguessed(other.point) === unguessed(point),
-  );
+  const own = unguessed(point);
+  const twin = ranking.find((other) => other.result === "fail" && unguessed(other.point) === own);
   if (twin) {
     const knobs = guessed.filter((knob) => twin.point[knob] !== point[knob]).join(" and ");
     warnings.push(

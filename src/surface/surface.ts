@@ -49,8 +49,8 @@ interface Doubt {
 }
 
 /*
- * Prior standard deviations in log units: round figures near those that best predict held-out rows of public benchmark tables from up to a dozen others,
- * with a calibrated simulator as the trend. The data rescales them.
+ * Prior standard deviations in log units: round figures near those that best predict held-out rows of public
+ * benchmark tables from up to a dozen others, with a calibrated simulator as the trend. The data rescales them.
  */
 const LOAD_ERROR: Parts = { shared: 0.15, byRegion: 0.08, byCell: 0.06, byLoad: 0.12, byBoth: 0.08 };
 /** Decode speed is steady, and repeats to a percent or two. */

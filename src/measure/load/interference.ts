@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { InterferenceRow } from "../../core/analyses.js";
 import { InputError } from "../../core/errors.js";
 import { counted, formatNumber } from "../../core/format.js";
-import { mean, median, percentile, sorted } from "../../core/stats.js";
+import { mean, median, percentile } from "../../core/stats.js";
 import { deriveInterference } from "../../sim/interference.js";
 import type { Reply, Stream, StreamError } from "./stream.js";
 import { isTooLong, Target, type TargetOptions, TrialFailure } from "./target.js";
@@ -139,7 +139,7 @@ function gapsOf(timesMs: readonly number[]): { endMs: number; ms: number }[] {
 }
 
 function rowOf(batchSize: number, prefillLen: number, seen: readonly Observation[]): InterferenceRow {
-  const gapsMs = sorted(seen.flatMap(({ gapsDuringMs }) => gapsDuringMs));
+  const gapsMs = seen.flatMap(({ gapsDuringMs }) => gapsDuringMs);
   const chunks = mean(seen.map(({ chunksDuring }) => chunksDuring));
   return {
     decode_batch_size: batchSize,

@@ -45,10 +45,9 @@ export interface Run {
 export function pointOf(run: Run, target: Target): Point {
   const { setup, measured, timings, slo, server } = run;
   const seconds = (run.isSteady ? steadyMs(run) : wallMs(measured)) / 1000;
-  const { served, promptTokens, outputTokens, askedOutput } = totalsOf(measured);
+  const { served, promptTokens, outputTokens, askedOutput, hasUsage } = totalsOf(measured);
   // Without usage, the count is one of chunks, and may be low only because they hold several tokens.
-  const isCounted = served.every(({ reply }) => reply?.promptTokens !== undefined);
-  const isLighter = isCounted && outputTokens < askedOutput * (1 - OTHER_WORKLOAD);
+  const isLighter = hasUsage && outputTokens < askedOutput * (1 - OTHER_WORKLOAD);
   const limits = slo ? passLimits(slo) : [];
   const results = {
     duration_s: wallMs(measured) / 1000,
@@ -101,6 +100,7 @@ function totalsOf(measured: readonly Sent[]) {
     promptTokens: sum(served.map(({ reply, inputLen }) => reply?.promptTokens ?? inputLen)),
     outputTokens: sum(served.map(({ reply }) => reply?.outputTokens ?? 0)),
     askedOutput: sum(served.map(({ outputLen }) => outputLen)),
+    hasUsage: served.every(({ reply }) => reply?.promptTokens !== undefined),
   };
 }
 
@@ -142,7 +142,7 @@ export function bottleneckIn(run: Run): string | undefined {
 
 export function warningsOf(run: Run, target: Target): string[] {
   const { measured, server, workload, setup } = run;
-  const { served, promptTokens, outputTokens, askedOutput } = totalsOf(measured);
+  const { served, promptTokens, outputTokens, askedOutput, hasUsage } = totalsOf(measured);
   const warnings: string[] = [];
   const each = (tokens: number) => formatNumber(tokens / served.length);
 
@@ -152,7 +152,7 @@ export function warningsOf(run: Run, target: Target): string[] {
     const share = `${formatNumber(errors.length)} of ${counted(measured.length, "request")}`;
     warnings.push(`${share} failed, most often with: ${target.client.quote(commonest)}`);
   }
-  if (served.some(({ reply }) => reply?.promptTokens === undefined)) {
+  if (!hasUsage) {
     warnings.push(
       "The server sent no usage, so each chunk was counted as one token, and prompt lengths are unchecked.",
     );
