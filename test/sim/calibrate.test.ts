@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { setupOf } from "../../src/core/point.js";
+import { parseSlo } from "../../src/core/slo.js";
 import { mean } from "../../src/core/stats.js";
 import { readInputs } from "../../src/import/read.js";
 import { calibrate } from "../../src/sim/calibrate.js";
@@ -8,6 +9,7 @@ import { profileOf } from "../../src/sim/coefficients.js";
 import { jobOf } from "../../src/sim/job.js";
 import { simulate } from "../../src/sim/simulate.js";
 import { hardwareOf } from "../../src/sim/stand-ins.js";
+import { builtInSimulators, modesOf } from "../../src/trust/modes.js";
 
 const base = { model: "Qwen3-8B", gpu: "H100", input_len: 1024, output_len: 256 };
 const MEANS = ["ttft_mean_ms", "tpot_mean_ms", "output_tok_s"];
@@ -143,6 +145,16 @@ describe("against a known world", () => {
     });
     const atTp2 = (chosen) => chosen({ concurrency: 64, tp: 2 }).point.kv_capacity_tokens;
     expect(atTp2(simulator)).toBeLessThan(atTp2(fitted([two[0]]).simulator) / 2);
+  });
+
+  test("ten thousand points are thinned to a spread of them", () => {
+    const loads = [2, 8, 32, 64].map((concurrency) => truth({ concurrency }));
+    const many = Array.from({ length: 10_000 }, (_, i) => ({
+      point: { ...loads[Math.floor(i / 2500)], max_num_seqs: 64 + (i % 2500) },
+    }));
+    const { calibration } = modesOf(builtInSimulators({}), parseSlo("ttft_p95<500"), []).calibrated(many);
+    expect(calibration.points).toBeLessThanOrEqual(24);
+    expect(worstError(calibration, loads[3])).toBeLessThan(0.1);
   });
 });
 
