@@ -1,4 +1,5 @@
 /** Where a setup lies among others: its cell and lengths as coordinates, and its load. */
+import { vllmBatchDefaults } from "../catalog/gpus.js";
 import { kvCapacityTokens, type Layout, layoutOf } from "../catalog/memory.js";
 import { type WeightFormat, weightFormatOf } from "../catalog/precision.js";
 import { cellKey } from "../core/cell.js";
@@ -97,7 +98,9 @@ function kvSlotsOf(setup: Setup, { model, gpu, modelIs, gpuIsKnown }: Hardware):
   if (modelIs !== "known" || !gpuIsKnown || !inputLen || !outputLen) return undefined;
   // A running request has written half of its output, on average.
   const length = inputLen + outputLen / 2;
-  const { max_num_batched_tokens: tokenBudget = 8192, max_num_seqs: maxSeqs = 256 } = setup;
+  const defaults = vllmBatchDefaults(gpu);
+  const tokenBudget = setup.max_num_batched_tokens ?? defaults.max_num_batched_tokens;
+  const maxSeqs = setup.max_num_seqs ?? defaults.max_num_seqs;
   const slots = kvCapacityTokens(setup, model, gpu, { length, tokenBudget, maxSeqs }) / length;
   return slots >= 1 ? slots : undefined;
 }
