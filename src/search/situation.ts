@@ -1,4 +1,5 @@
 /** Where a search stands: what it has learnt, what counts as tried, and what is in flight. */
+import { cellKey } from "../core/cell.js";
 import type { Site } from "../surface/sites.js";
 import type { Observed } from "../trust/held-out.js";
 import { type Constraint, constraintsOf } from "./constraints.js";
@@ -37,7 +38,8 @@ export function situationOf(problem: Problem, history: History, purpose: Purpose
     ...one,
     isRecent: i > 0 && i >= all.length - recent,
   }));
-  const knowledge = learn(ground, observed, namerOf(problem, measurements));
+  // A search acts on verdicts without showing them, so they go by cell keys: naming thousands of cells takes time.
+  const knowledge = { ...learn(ground, observed, cellKey), nameOf: namerOf(problem, measurements) };
 
   const isLive = purpose === "trial" && problem.candidates.kind === "space";
   const fromTrials = observed.filter(({ measurement }) => measurement.basis !== undefined);
