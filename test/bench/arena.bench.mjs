@@ -1,8 +1,8 @@
 // Scores the built command line on tables of real measurements, with the arena's own script.
 import { execFileSync } from "node:child_process";
 import { existsSync } from "node:fs";
-import { resolve } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { fileURLToPath } from "node:url";
+import { built, MAIN, report } from "./harness.mjs";
 
 const SCORE = fileURLToPath(new URL("../../../shared/arena/score.py", import.meta.url));
 if (!existsSync(SCORE)) {
@@ -10,17 +10,12 @@ if (!existsSync(SCORE)) {
   process.exit(0);
 }
 
-const dist = resolve(process.env.SLOTUNE_DIST ?? "dist");
-const { shellLine } = await import(pathToFileURL(resolve(dist, "core/format.js")).href);
+const { shellLine } = await built("core/format");
 
 function score(check, ...flags) {
-  const tune = shellLine([process.execPath, resolve(dist, "cli/main.js"), ...flags]);
+  const tune = shellLine([process.execPath, MAIN, ...flags]);
   const options = { encoding: "utf8", stdio: "pipe" };
   return JSON.parse(execFileSync("python3", ["-B", SCORE, check, "--tune", tune], options));
-}
-
-function report(name, value, target) {
-  console.log(`${name}: ${value}${target ? ` (target ${target})` : ""}`);
 }
 
 const percent = (share) => `${(100 * share).toFixed(1)}%`;

@@ -2,9 +2,9 @@
 import { spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
+import { MAIN } from "./harness.mjs";
 
-const main = resolve(process.env.SLOTUNE_DIST ?? "dist", "cli/main.js");
 const cwd = mkdtempSync(join(tmpdir(), "slotune-bench-"));
 
 function medianSeconds(runs, ...args) {
@@ -39,14 +39,14 @@ function table(count) {
 
 try {
   const slo = ["--slo", "ttft_p95<500"];
-  const [bare, help] = [medianSeconds(15, "-e", ""), medianSeconds(15, main, "--help")];
+  const [bare, help] = [medianSeconds(15, "-e", ""), medianSeconds(15, MAIN, "--help")];
   console.log(`tune --help: ${(help / bare).toFixed(2)} times bare Node's start-up (target under 3)`);
-  console.log(`bundled example: ${medianSeconds(5, main, ...slo).toFixed(2)} s (target under 3)`);
+  console.log(`bundled example: ${medianSeconds(5, MAIN, ...slo).toFixed(2)} s (target under 3)`);
   console.log(
-    `import, fit and report on 1,000 points: ${medianSeconds(5, main, ...slo, table(1000)).toFixed(2)} s`,
+    `import, fit and report on 1,000 points: ${medianSeconds(5, MAIN, ...slo, table(1000)).toFixed(2)} s`,
   );
   console.log(
-    `recommendation over 10,000 points: ${medianSeconds(1, main, ...slo, table(10_000)).toFixed(2)} s (target under 20)`,
+    `recommendation over 10,000 points: ${medianSeconds(1, MAIN, ...slo, table(10_000)).toFixed(2)} s (target under 20)`,
   );
 } finally {
   rmSync(cwd, { recursive: true });

@@ -2,10 +2,9 @@
 import { execFileSync } from "node:child_process";
 import { appendFileSync, mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
-import { fileURLToPath, pathToFileURL } from "node:url";
-
-const built = (file) => import(pathToFileURL(resolve(process.env.SLOTUNE_DIST ?? "dist", "import", file)));
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { built } from "./harness.mjs";
 
 function writeLines(path, header, count, lineOf) {
   writeFileSync(path, header);
@@ -66,7 +65,7 @@ const CASES = {
 };
 
 async function load(kind, path) {
-  const [{ readInputs }, { readTrace }] = await Promise.all([built("read.js"), built("trace.js")]);
+  const [{ readInputs }, { readTrace }] = await Promise.all([built("import/read"), built("import/trace")]);
   const [start, cpuBefore] = [performance.now(), process.cpuUsage()];
   const loaded =
     kind === "folder" ? (await readInputs([{ path }])).measurements : (await readTrace(path)).trace.requests;

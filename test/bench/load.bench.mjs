@@ -1,14 +1,13 @@
 /** The load generator's accuracy, speed and memory, against the test server in a process of its own. */
 import { spawn } from "node:child_process";
-import { resolve } from "node:path";
 import { createInterface } from "node:readline";
-import { fileURLToPath, pathToFileURL } from "node:url";
+import { fileURLToPath } from "node:url";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
+import { built } from "./harness.mjs";
 
-const built = (path) => import(pathToFileURL(resolve(process.env.SLOTUNE_DIST ?? "dist", path)));
-const { runLoad } = await built("measure/load/run-load.js");
-const { median } = await built("core/stats.js");
+const { runLoad } = await built("measure/load/run-load");
+const { median } = await built("core/stats");
 const SERVER = fileURLToPath(new URL("../support/test-server.mjs", import.meta.url));
 const TTFT_MS = 100;
 

@@ -1,5 +1,6 @@
 // Four trials at a time against one, in simulated worlds.
-import { built, describeAnswers, report, search, worldsOf } from "./worlds.mjs";
+import { built, report } from "./harness.mjs";
+import { describeAnswers, search, worldsOf } from "./worlds.mjs";
 
 const { seededRandom } = await built("core/random");
 const { mean, percentile, sum } = await built("core/stats");
@@ -12,8 +13,7 @@ const [serial, parallel] = [1, 4].map((slots) => worlds.map((world) => search(wo
 
 /** The first round that holds an answer within 2%, counted from 1; 0 if none does. */
 function roundNearBest(rounds, i) {
-  const { passes, worth, best } = worlds[i];
-  return rounds.findIndex((round) => round.some((setup) => worth(setup) >= 0.98 * best && passes(setup))) + 1;
+  return rounds.findIndex((round) => round.some(worlds[i].isGoodAnswer)) + 1;
 }
 
 function reportShare(name, lengthOf, target) {

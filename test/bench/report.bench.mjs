@@ -2,16 +2,15 @@
 import { spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
-import { pathToFileURL } from "node:url";
+import { join } from "node:path";
+import { built, MAIN } from "./harness.mjs";
 
 const POINTS = 1000;
-const dist = resolve(process.env.SLOTUNE_DIST ?? "dist");
 const cwd = mkdtempSync(join(tmpdir(), "slotune-bench-"));
 
 function tune(...args) {
   const start = performance.now();
-  const { status, stderr } = spawnSync(process.execPath, [join(dist, "cli/main.js"), ...args], {
+  const { status, stderr } = spawnSync(process.execPath, [MAIN, ...args], {
     cwd,
     encoding: "utf8",
   });
@@ -42,7 +41,7 @@ function table(cells) {
 
 try {
   const start = performance.now();
-  await import(pathToFileURL(join(dist, "report/html.js")).href);
+  await built("report/html");
   console.log(
     `loading the HTML renderer: ${((performance.now() - start) / 1000).toFixed(2)} s (target under 0.5)`,
   );

@@ -1,15 +1,6 @@
 // The search in simulated worlds beside simpler methods, and its speed.
-import {
-  built,
-  describeAnswers,
-  problemOf,
-  RATES,
-  report,
-  SLOS,
-  SPACE,
-  search,
-  worldsOf,
-} from "./worlds.mjs";
+import { built, report } from "./harness.mjs";
+import { describeAnswers, problemOf, RATES, SLOS, SPACE, search, worldsOf } from "./worlds.mjs";
 
 const { cellKey } = await built("core/cell");
 const { seededRandom } = await built("core/random");

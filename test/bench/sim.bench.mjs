@@ -1,15 +1,13 @@
 // The simulator's speed and memory, and its own errors before any response surface corrects them.
 // Times are CPU time, which a busy machine disturbs less than the clock.
 import { existsSync, readdirSync } from "node:fs";
-import { resolve } from "node:path";
-import { pathToFileURL } from "node:url";
+import { built } from "./harness.mjs";
 
-const built = (path) => import(pathToFileURL(resolve(process.env.SLOTUNE_DIST ?? "dist", path)));
-const { setupOf } = await built("core/point.js");
-const { cellsOf } = await built("core/space.js");
-const { mean } = await built("core/stats.js");
-const { calibrate } = await built("sim/calibrate.js");
-const { profileSimulator } = await built("sim/profile.js");
+const { setupOf } = await built("core/point");
+const { cellsOf } = await built("core/space");
+const { mean } = await built("core/stats");
+const { calibrate } = await built("sim/calibrate");
+const { profileSimulator } = await built("sim/profile");
 
 const SETUP = { model: "Llama-3.1-8B", gpu: "H100", input_len: 512, output_len: 128, request_rate: 10 };
 const TABLES = "../shared/arena/tables";
@@ -54,7 +52,7 @@ console.log(
 );
 
 // The readers are loaded last, to keep them out of the memory figure.
-const { readInputs } = await built("import/read.js");
+const { readInputs } = await built("import/read");
 const pointsOf = async (path) => (await readInputs([{ path }])).measurements.map(({ point }) => point);
 
 /** Mean relative error of each key, over the points that each choice of known points leaves out. */

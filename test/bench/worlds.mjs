@@ -1,12 +1,10 @@
 // Simulated servers over TP × max-num-seqs × eager × connector, and a search in them. Nothing here is measured on a GPU.
-import { resolve } from "node:path";
-import { pathToFileURL } from "node:url";
+import { built } from "./harness.mjs";
 
-export const built = (path) =>
-  import(pathToFileURL(resolve(process.env.SLOTUNE_DIST ?? "dist", `${path}.js`)).href);
 const { ruleOut } = await built("catalog/fit");
 const { setupKey } = await built("core/cell");
 const { judge } = await built("core/judge");
+const { cached } = await built("core/lazy");
 const { seededRandom } = await built("core/random");
 const { parseSlo } = await built("core/slo");
 const { cellsOf } = await built("core/space");
@@ -38,11 +36,7 @@ export function problemOf(space, slo, load, mode = "auto") {
 
 function memo(compute) {
   const kept = new Map();
-  return (setup) => {
-    const key = setupKey(setup);
-    if (!kept.has(key)) kept.set(key, compute(setup));
-    return kept.get(key);
-  };
+  return (setup) => cached(kept, setupKey(setup), () => compute(setup));
 }
 
 function worldOf(seed) {
@@ -61,18 +55,22 @@ function worldOf(seed) {
       best = request_rate / cell.tp;
     }
   }
-  const isNearBest = (setup) => worth(setup) >= 0.98 * best && worth(setup) <= best && isFeasible(setup);
+  const isHighEnough = (setup) => worth(setup) >= 0.98 * best;
+  const isNearBest = (setup) => isHighEnough(setup) && worth(setup) <= best && isFeasible(setup);
   // Every method sees the same noise at the same setup.
   const trial = (setup) => run(setup, Math.floor(seededRandom(setupKey(setup))() * 2 ** 30));
+  const passes = memo((setup) => meets([trial(setup)]));
+  const isGoodAnswer = (setup) => isHighEnough(setup) && passes(setup);
   return {
     text,
     cells,
     trial,
-    passes: memo((setup) => meets([trial(setup)])),
+    passes,
     worth,
     best,
     isFeasible,
     isNearBest,
+    isGoodAnswer,
   };
 }
 
@@ -105,13 +103,9 @@ function answerOf(world, setups) {
   return setups.filter(world.passes).sort((a, b) => world.worth(b) - world.worth(a))[0];
 }
 
-export function report(name, value, target) {
-  console.log(`${name}: ${value}${target ? ` (target ${target})` : ""}`);
-}
-
 export function describeAnswers(worlds, runs) {
   const answers = runs.map((rounds, i) => answerOf(worlds[i], rounds.flat()));
-  const near = answers.filter((setup, i) => setup && worlds[i].worth(setup) >= 0.98 * worlds[i].best).length;
+  const near = answers.filter((setup, i) => setup && worlds[i].isGoodAnswer(setup)).length;
   const share = mean(answers.map((setup, i) => (setup ? worlds[i].worth(setup) / worlds[i].best : 0)));
   const lucky = answers.filter((setup, i) => setup && !worlds[i].isFeasible(setup)).length;
   return `${Math.round(100 * share)}% of the best on average; ${near} of ${worlds.length} no more than 2% below it; ${lucky} passed by luck`;
