@@ -1,5 +1,6 @@
 /** The simulator's modes, with their results kept: the same fits and runs are asked for again and again. */
 
+import { NO_CONNECTOR } from "../core/cell.js";
 import { groupBy, thinned } from "../core/collections.js";
 import type { Context } from "../core/context.js";
 import type { Measurement } from "../core/measurement.js";
@@ -68,7 +69,10 @@ function remembering<Input, Output>(
 /** Eager mode and each connector have a cost of their own to fit, so they get equal shares however few their points. */
 function fewToFit(measurements: readonly Measurement[]): readonly Measurement[] {
   if (measurements.length <= MAX_CALIBRATION_POINTS) return measurements;
-  const kinds = groupBy(measurements, ({ point }) => `${point.kv_connector} ${point.enforce_eager}`);
+  const kinds = groupBy(
+    measurements,
+    ({ point }) => `${point.kv_connector ?? NO_CONNECTOR} ${point.enforce_eager ?? false}`,
+  );
   const chosen: Measurement[] = [];
   for (const [i, kind] of [...kinds.values()].sort((a, b) => a.length - b.length).entries()) {
     chosen.push(...thinned(kind, Math.floor((MAX_CALIBRATION_POINTS - chosen.length) / (kinds.size - i))));

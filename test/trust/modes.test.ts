@@ -29,3 +29,11 @@ test("a lone eager point, and a connector's, are among them", () => {
   expect(points).toHaveLength(16);
   expect(points).toEqual(expect.arrayContaining(rare));
 });
+
+test("stating a default does not give a point a share of its own", () => {
+  const stated = many.map((point, i) =>
+    i < 8 ? { ...point, enforce_eager: false, kv_connector: "none" } : point,
+  );
+  const loads = (points) => fittedOn(points).map(({ concurrency }) => concurrency);
+  expect(loads(stated)).toEqual(loads(many));
+});
