@@ -1,11 +1,11 @@
 /** Where a setup lies among others: its cell and lengths as coordinates, and its load. */
-import { vllmBatchDefaults } from "../catalog/gpus.js";
-import { kvCapacityTokens, type Layout, layoutOf } from "../catalog/memory.js";
+import { type Layout, layoutOf } from "../catalog/memory.js";
 import { type WeightFormat, weightFormatOf } from "../catalog/precision.js";
 import { cellKey } from "../core/cell.js";
 import type { Context } from "../core/context.js";
 import { cached } from "../core/lazy.js";
 import { type Load, loadKeys, loadOf, type Point, partOf, type Setup } from "../core/point.js";
+import { deploymentOf } from "../sim/deployment.js";
 import { type Hardware, hardwareOf } from "../sim/stand-ins.js";
 
 /** A setup but for its load. */
@@ -98,11 +98,9 @@ function kvSlotsOf(setup: Setup, { model, gpu, modelIs, gpuIsKnown }: Hardware):
   if (modelIs !== "known" || !gpuIsKnown || !inputLen || !outputLen) return undefined;
   // A running request has written half of its output, on average.
   const length = inputLen + outputLen / 2;
-  const defaults = vllmBatchDefaults(gpu);
-  const tokenBudget = setup.max_num_batched_tokens ?? defaults.max_num_batched_tokens;
-  const maxSeqs = setup.max_num_seqs ?? defaults.max_num_seqs;
-  const slots = kvCapacityTokens(setup, model, gpu, { length, tokenBudget, maxSeqs }) / length;
-  return slots >= 1 ? slots : undefined;
+  const slots = deploymentOf(setup, model, gpu, length).kvTokens / length;
+  // The simulator always leaves room for one request, even where the estimate leaves none.
+  return slots > 1 ? slots : undefined;
 }
 
 function strideOf(key: string): number {

@@ -82,3 +82,23 @@ test("a belief has the quantiles and the mean excess of Student's t with 4 degre
   // E|T| is 1.
   expect(expectedExcess(unit, 0)).toBeCloseTo(0.5);
 });
+
+describe("the requests that fit a cell's KV cache", () => {
+  const setup = { model: "meta-llama/Llama-3.1-8B", gpu: "H100", input_len: 900, output_len: 200 };
+  const slotsWith = (knobs) => siteOf({ ...setup, ...knobs }).place.kvSlots;
+
+  test("follow a stated number of blocks", () => {
+    // 500 blocks of 16 tokens, and a running request holds 900 + 100.
+    expect(slotsWith({ num_gpu_blocks_override: 500 })).toBe(8);
+  });
+
+  test("lose no room to sequences that the token budget never lets run", () => {
+    const budget = { max_num_batched_tokens: 256 };
+    expect(slotsWith({ ...budget, max_num_seqs: 2048 })).toBe(slotsWith({ ...budget, max_num_seqs: 256 }));
+    expect(slotsWith(budget)).toBeGreaterThan(100);
+  });
+
+  test("are unknown when not even one fits", () => {
+    expect(slotsWith({ gpu_memory_utilization: 0.1 })).toBeUndefined();
+  });
+});
