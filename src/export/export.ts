@@ -1,10 +1,11 @@
 /** The recommendation as a file to deploy with, or as a change to the user's own. */
+
+import { baselineCommand } from "../deployment/baseline.js";
+import { readManifest } from "../deployment/server.js";
+import type { ServerCommand } from "../deployment/server-command.js";
 import { InputError, messageOf } from "../domain/errors.js";
 import { counted } from "../domain/phrases.js";
 import { fill } from "../engines/placeholders.js";
-import { baselineCommand } from "../import/baseline.js";
-import { readManifest } from "../import/manifests/server.js";
-import type { ServerCommand } from "../import/server-command.js";
 import { deploymentOf } from "../report/analysis/deployment.js";
 import type { Findings } from "../report/analysis/findings.js";
 import { sizingOf } from "../report/analysis/fleet.js";

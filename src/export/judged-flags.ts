@@ -1,6 +1,14 @@
 /** Sets the flags that a run judged against those of the user's own command. */
 import { isDeepStrictEqual } from "node:util";
 import { attempt, differenceWith } from "es-toolkit";
+import {
+  familyOf,
+  type ServerCommand,
+  serverCommand,
+  untunedFlags,
+  withoutSecret,
+  wordsIn,
+} from "../deployment/server-command.js";
 import { DESCRIPTIVE_KNOBS, PARALLEL_KNOBS } from "../domain/knobs.js";
 import { shellLine } from "../domain/phrases.js";
 import { type Cell, cellOf, columnsOf, roleOf, statesGpus } from "../domain/point.js";
@@ -9,14 +17,6 @@ import type { WrittenFlag } from "../engines/engine.js";
 import { knobOfFlag, splitFlags } from "../engines/flags.js";
 import { NO_KNOBS } from "../engines/read-flags.js";
 import { DEFAULT_ENGINE, engineFor, engineNameOf } from "../engines/registry.js";
-import {
-  familyOf,
-  type ServerCommand,
-  serverCommand,
-  untunedFlags,
-  withoutSecret,
-  wordsIn,
-} from "../import/server-command.js";
 import { setupKeyOf } from "../import/settings.js";
 import { commandOf, type Deployment } from "../report/analysis/deployment.js";
 import type { Findings } from "../report/analysis/findings.js";

@@ -1,12 +1,13 @@
 /** The edits that give a user's own command the `wanted` flags, and rid it of those whose names are `stale`. */
+
+import { commandOf, type DeployedServer } from "../deployment/server.js";
+import { familyOf, ownLength, wordsIn } from "../deployment/server-command.js";
+import type { Edit, Word } from "../deployment/words.js";
 import type { Cell } from "../domain/point.js";
 import type { WrittenFlag } from "../engines/engine.js";
 import { splitFlags } from "../engines/flags.js";
 import { readFlags } from "../engines/read-flags.js";
 import { ENGINES } from "../engines/registry.js";
-import { commandOf, type DeployedServer } from "../import/manifests/server.js";
-import type { Edit, Word } from "../import/manifests/words.js";
-import { familyOf, ownLength, wordsIn } from "../import/server-command.js";
 import { isSameFlag } from "./judged-flags.js";
 
 /** A flag as the server receives it, and the file's words for it. */

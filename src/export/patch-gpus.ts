@@ -1,15 +1,15 @@
 /** How many GPUs a container of the user's own asks for. */
 import { isScalar, isSeq } from "yaml";
+import { type Container, fieldAt, listAt, mapAt } from "../deployment/containers.js";
+import { commandOf, type DeployedServer, gpuResourceOf } from "../deployment/server.js";
+import { spansNodes, wordsIn } from "../deployment/server-command.js";
+import { type Edit, listWords, spanOf } from "../deployment/words.js";
 import { InputError } from "../domain/errors.js";
 import { counted } from "../domain/phrases.js";
 import { gpusOf, type Setup } from "../domain/point.js";
 import type { Context } from "../domain/study-context.js";
 import { readFlags } from "../engines/read-flags.js";
 import { ENGINES } from "../engines/registry.js";
-import { type Container, fieldAt, listAt, mapAt } from "../import/manifests/containers.js";
-import { commandOf, type DeployedServer, gpuResourceOf } from "../import/manifests/server.js";
-import { type Edit, listWords, spanOf } from "../import/manifests/words.js";
-import { spansNodes, wordsIn } from "../import/server-command.js";
 import type { Deployment } from "../report/analysis/deployment.js";
 import { gpusPerNodeOf } from "./container.js";
 

@@ -1,15 +1,15 @@
 /** The user's own manifest or Compose file, with the tuned flags and the GPU count changed in place. */
 import { isDeepStrictEqual } from "node:util";
 import { attempt, differenceWith, uniqBy } from "es-toolkit";
+import { containersIn } from "../deployment/containers.js";
+import { commandOf, type DeployedServer, type Manifest, serverIn } from "../deployment/server.js";
+import { tunedFlags, untunedFlags, wordsIn } from "../deployment/server-command.js";
+import { applied } from "../deployment/words.js";
 import { InputError } from "../domain/errors.js";
 import { shellLine } from "../domain/phrases.js";
 import { gpusOf } from "../domain/point.js";
 import type { WrittenFlag } from "../engines/engine.js";
 import { engineNameOf } from "../engines/registry.js";
-import { containersIn } from "../import/manifests/containers.js";
-import { commandOf, type DeployedServer, type Manifest, serverIn } from "../import/manifests/server.js";
-import { applied } from "../import/manifests/words.js";
-import { tunedFlags, untunedFlags, wordsIn } from "../import/server-command.js";
 import type { Deployment } from "../report/analysis/deployment.js";
 import type { Findings } from "../report/analysis/findings.js";
 import { isSameFlag, judgedFlags, knowsGpus, lineOfSpeed, tunedKnobs } from "./judged-flags.js";

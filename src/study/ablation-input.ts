@@ -1,11 +1,11 @@
 /** An answer from a ready ablation table: its really feasible cells, ranked by requests/s per GPU. */
 
 import { uniqBy } from "es-toolkit";
+import { readBaseline } from "../deployment/baseline.js";
 import type { AblationRow } from "../domain/analysis-rows.js";
 import { InputError } from "../domain/errors.js";
 import { gpusOf, type Point } from "../domain/point.js";
 import type { Slo } from "../domain/slo.js";
-import { readBaseline } from "../import/baseline.js";
 import { type Judgement, judge } from "../judge/judge.js";
 
 const USUAL_TARGET = 0.95;

@@ -6,6 +6,17 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { omit, omitBy, pick } from "es-toolkit";
+import { baselineCommand, readBaseline, statedCommand } from "../deployment/baseline.js";
+import { commandOf, type DeployedServer } from "../deployment/server.js";
+import {
+  familyOf,
+  type ServerCommand,
+  spansNodes,
+  untunedFlags,
+  withoutSecret,
+  wordsIn,
+} from "../deployment/server-command.js";
+import { RUNS_A_COMMAND } from "../deployment/variables.js";
 import { InputError } from "../domain/errors.js";
 import { PARALLEL_KNOBS } from "../domain/knobs.js";
 import { shellLine } from "../domain/phrases.js";
@@ -14,17 +25,6 @@ import type { LauncherConfig, Study } from "../domain/study-schema.js";
 import { splitFlags } from "../engines/flags.js";
 import { readFlags } from "../engines/read-flags.js";
 import { defaultSpace, ENGINES, isSimulated, namedAs } from "../engines/registry.js";
-import { baselineCommand, readBaseline, statedCommand } from "../import/baseline.js";
-import { commandOf, type DeployedServer } from "../import/manifests/server.js";
-import { RUNS_A_COMMAND } from "../import/manifests/variables.js";
-import {
-  familyOf,
-  type ServerCommand,
-  spansNodes,
-  untunedFlags,
-  withoutSecret,
-  wordsIn,
-} from "../import/server-command.js";
 
 /** They decide a cell's GPUs, or are spelt from its `tp`, so they belong to the cell even when they are not searched. */
 const LAYOUT_KNOBS = [...PARALLEL_KNOBS, "enable_dp_attention", "enable_expert_parallel"];

@@ -1,5 +1,6 @@
 /** A study's workload and demand, taken from production's metrics. What the study states itself wins. */
 import { findModel } from "../catalog/models.js";
+import { readBaseline } from "../deployment/baseline.js";
 import { InputError } from "../domain/errors.js";
 import { counted, formatNumber, formatPercent } from "../domain/phrases.js";
 import { numberAt } from "../domain/point.js";
@@ -17,7 +18,6 @@ import {
   traceOfServed,
 } from "../domain/traffic.js";
 import { workloadOfTrace } from "../domain/workload.js";
-import { readBaseline } from "../import/baseline.js";
 import { withModel } from "../import/prometheus/promql.js";
 import { readTraffic } from "../import/prometheus/read-traffic.js";
 import { quantileBounds, totalOf } from "../math/histogram.js";

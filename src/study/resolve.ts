@@ -1,12 +1,12 @@
 /** Reads everything that a study names, and settles where its trials come from. Nothing is written yet. */
 import { isAbsolute, relative, resolve } from "node:path";
+import { readBaseline } from "../deployment/baseline.js";
 import { InputError } from "../domain/errors.js";
 import type { Measurement } from "../domain/measurement.js";
 import { counted } from "../domain/phrases.js";
 import type { Point } from "../domain/point.js";
 import { parseSlo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
-import { readBaseline } from "../import/baseline.js";
 import { type Inputs, readInputs } from "../import/read.js";
 import { bundled } from "../io/package-files.js";
 import { setupsOf } from "../search/surrogate.js";

@@ -3,8 +3,8 @@ import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parse, stringify } from "yaml";
+import { readBaseline } from "../../src/deployment/baseline.js";
 import { exportRun } from "../../src/export/export.js";
-import { readBaseline } from "../../src/import/baseline.js";
 import { closed, findingsOf } from "../report/findings.js";
 import { scratch } from "../support/cli.js";
 

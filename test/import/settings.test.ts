@@ -1,5 +1,5 @@
 import { afterEach, describe, expect, test, vi } from "vitest";
-import { readBaseline } from "../../src/import/baseline.js";
+import { readBaseline } from "../../src/deployment/baseline.js";
 import { readModelConfig } from "../../src/import/model-config.js";
 import { parseAssignment } from "../../src/import/settings.js";
 import { readText } from "../../src/io/read-text.js";

@@ -5,7 +5,19 @@ import { expect, test } from "vitest";
 import { ROOT } from "../support/cli.js";
 
 const PURE = ["math", "domain", "judge", "catalog", "engines", "sim", "surrogate", "trust", "search"];
-const IMPURE = ["io", "import", "loadgen", "launch", "study", "store", "report", "export", "app", "cli"];
+const IMPURE = [
+  "io",
+  "import",
+  "deployment",
+  "loadgen",
+  "launch",
+  "study",
+  "store",
+  "report",
+  "export",
+  "app",
+  "cli",
+];
 const LAYERS = [...PURE, ...IMPURE, "index.ts"];
 const SRC = join(ROOT, "src");
 const rankOf = (path) => LAYERS.indexOf(path.split("/")[0]);

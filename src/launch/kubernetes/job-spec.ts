@@ -7,6 +7,8 @@ import { readFileSync } from "node:fs";
 import { hostname, userInfo } from "node:os";
 import { attempt, mapValues, omit, omitBy, pickBy } from "es-toolkit";
 import { findGpu } from "../../catalog/gpus.js";
+import { fieldAt, listAt, mapAt } from "../../deployment/containers.js";
+import { GPU_RESOURCE, gpuResourceOf } from "../../deployment/server.js";
 import { durationMs } from "../../domain/duration.js";
 import { InputError } from "../../domain/errors.js";
 import { gpusOf, type Setup } from "../../domain/point.js";
@@ -14,8 +16,6 @@ import type { EngineConfig, LauncherConfig } from "../../domain/study-schema.js"
 import { fill } from "../../engines/placeholders.js";
 import { engineFor, isTemplate } from "../../engines/registry.js";
 import { VENDORS, vendorOf } from "../../engines/vendors.js";
-import { fieldAt, listAt, mapAt } from "../../import/manifests/containers.js";
-import { GPU_RESOURCE, gpuResourceOf } from "../../import/manifests/server.js";
 import type { Mailbox } from "../runner/mailbox.js";
 import type { Template } from "./template.js";
 

@@ -1,8 +1,9 @@
 /** Runs each cell as a Kubernetes Job, in whose pod a runner starts the server and sends it load. */
+
+import { fieldAt, listAt } from "../../deployment/containers.js";
 import { InputError } from "../../domain/errors.js";
 import type { Measurer } from "../../domain/measurer.js";
 import type { LauncherConfig } from "../../domain/study-schema.js";
-import { fieldAt, listAt } from "../../import/manifests/containers.js";
 import { secretsOf } from "../../io/secrets.js";
 import type { LiveOptions } from "../launcher.js";
 import { queuedMeasurer } from "../queued.js";

@@ -1,8 +1,6 @@
 /** The pod that trials copy, and the cluster that they run in. */
 import { attempt, isNotNil } from "es-toolkit";
-import { InputError } from "../../domain/errors.js";
-import type { LauncherConfig } from "../../domain/study-schema.js";
-import { type Container, fieldAt } from "../../import/manifests/containers.js";
+import { type Container, fieldAt } from "../../deployment/containers.js";
 import {
   containersNamed,
   type DeployedServer,
@@ -11,7 +9,9 @@ import {
   type Manifest,
   manifestOf,
   readManifest,
-} from "../../import/manifests/server.js";
+} from "../../deployment/server.js";
+import { InputError } from "../../domain/errors.js";
+import type { LauncherConfig } from "../../domain/study-schema.js";
 import { Kubectl } from "./kubectl.js";
 
 export interface Template {

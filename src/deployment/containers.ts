@@ -1,8 +1,8 @@
 /** The containers of a Kubernetes manifest or a Compose file, with their commands as words. */
 import { isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseAllDocuments } from "yaml";
-import { InputError, messageOf } from "../../domain/errors.js";
-import { isObject } from "../../io/json.js";
-import { refuseHugeYaml } from "../../io/yaml.js";
+import { InputError, messageOf } from "../domain/errors.js";
+import { isObject } from "../io/json.js";
+import { refuseHugeYaml } from "../io/yaml.js";
 import { listWords, located, scriptWords, type Word } from "./words.js";
 
 type Path = readonly (string | number)[];

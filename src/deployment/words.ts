@@ -3,7 +3,7 @@
  * list, or stand in a script, which may itself be quoted in another. Edits are splices, so all else stays as it is.
  */
 import { isScalar, type Node, type Scalar, stringify, type YAMLSeq } from "yaml";
-import { shellLine } from "../../domain/phrases.js";
+import { shellLine } from "../domain/phrases.js";
 
 export interface Span {
   readonly start: number;

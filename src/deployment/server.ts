@@ -2,11 +2,11 @@
 import { existsSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { findKey } from "es-toolkit";
-import { InputError, remedyForWord } from "../../domain/errors.js";
-import { ENGINES, type EngineName } from "../../engines/registry.js";
-import { readText } from "../../io/read-text.js";
-import { engineSpelling, programIn, type ServerCommand, serverCommand } from "../server-command.js";
+import { InputError, remedyForWord } from "../domain/errors.js";
+import { ENGINES, type EngineName } from "../engines/registry.js";
+import { readText } from "../io/read-text.js";
 import { type Container, containersIn, listAt, mapAt } from "./containers.js";
+import { engineSpelling, programIn, type ServerCommand, serverCommand } from "./server-command.js";
 import { dotEnv, expanderOf, type Variables } from "./variables.js";
 import { scriptWords, type Word } from "./words.js";
 

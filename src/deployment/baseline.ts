@@ -9,14 +9,14 @@ import type { WrittenFlag } from "../engines/engine.js";
 import { flagNameOf, knobOfFlag } from "../engines/flags.js";
 import { readFlags } from "../engines/read-flags.js";
 import { DEFAULT_ENGINE, ENGINES, type EngineName } from "../engines/registry.js";
+import { connectorOf, namesConnectors, parseLabel } from "../import/labels.js";
+import { canonicalKey, kindOf, parseSetting } from "../import/settings.js";
 import { isObject } from "../io/json.js";
 import { readText } from "../io/read-text.js";
 import { parseYaml } from "../io/yaml.js";
-import { connectorOf, namesConnectors, parseLabel } from "./labels.js";
-import { isManifest } from "./manifests/containers.js";
-import { commandOf, type DeployedServer, readManifest, serverIn } from "./manifests/server.js";
+import { isManifest } from "./containers.js";
+import { commandOf, type DeployedServer, readManifest, serverIn } from "./server.js";
 import { engineSpelling, programIn, type ServerCommand, serverCommand } from "./server-command.js";
-import { canonicalKey, kindOf, parseSetting } from "./settings.js";
 
 export async function readBaseline(text: string): Promise<Point> {
   const given = text.trim();

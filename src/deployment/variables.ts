@@ -4,7 +4,7 @@
  */
 import { attempt, escapeRegExp, mapValues, omitBy } from "es-toolkit";
 import { split } from "shlex";
-import { secretsIn } from "../../io/secrets.js";
+import { secretsIn } from "../io/secrets.js";
 import { type Container, fieldAt, listAt } from "./containers.js";
 import type { Word } from "./words.js";
 
