@@ -4,5 +4,6 @@
 #   tune --config configs/connector-tax.yaml
 #   tune --config configs/connector-tax.yaml --slo 'ttft_p95<500'   # unproven: the file has no p95
 name: connector-tax
-slo: [ttft_p99<1000]
+# Its runs have about 200 requests each, which can prove a p90. A p99 takes 299.
+slo: [ttft_p90<1000]
 measurements: [data/connector-tax.txt]

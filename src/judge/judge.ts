@@ -24,7 +24,7 @@ import {
 import { mean, median } from "../math/stats.js";
 import { proves } from "./bound.js";
 import { decide } from "./confidence.js";
-import { type Reading, readTerm } from "./metric-reading.js";
+import { type Reading, readTerm, tooFewRequests } from "./metric-reading.js";
 import { isSaturated, lacksTokens } from "./saturation.js";
 import { unsteadiness } from "./stability.js";
 
@@ -101,6 +101,8 @@ export function judge(measurements: readonly Measurement[], slo: Slo): Judgement
     }
     const doubt = repeats.find((repeat) => repeat.point.doubt !== undefined)?.point.doubt;
     if (doubt !== undefined) findings.push(["likely", String(doubt)]);
+    const tooFew = basis === undefined && tooFewRequests(repeats, slo);
+    if (tooFew) findings.push(["likely", tooFew]);
     if (basis === "simulated") findings.push(["likely", "it is simulated, not measured"]);
     if (basis === "live") findings.push(...liveDoubts(together, repeats, slo));
   }
@@ -247,7 +249,7 @@ function liveDoubts(
     doubts.push(["likely", `${requests} are too few to prove the SLO at this margin`]);
   }
   if (!confirmation) doubts.push(["likely", "it has not been confirmed by a repeat"]);
-  else if (judge([{ ...confirmation, basis: undefined }], slo).result !== "pass") {
+  else if (["fail", "unknown"].includes(judge([{ ...confirmation, basis: undefined }], slo).result)) {
     doubts.push(["likely", "the repeat meant to confirm it missed the SLO"]);
   }
   return doubts;

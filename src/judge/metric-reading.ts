@@ -10,10 +10,12 @@ import {
   withPromptLengths,
 } from "../domain/measurement.js";
 import { outputTokSOf } from "../domain/objective.js";
+import { counted } from "../domain/phrases.js";
 import { errorRateOf, type Latency, latencyKey, loadOf, numberAt, type Point } from "../domain/point.js";
 import { fixedPromptLen } from "../domain/scenario.js";
 import { formatBound, holds, limitAt, type RequestLimit, type Slo, type SloTerm } from "../domain/slo.js";
-import { clamp, mean, percentile, withoutNaN } from "../math/stats.js";
+import { clamp, mean, percentile, sum, withoutNaN } from "../math/stats.js";
+import { requestsNeeded } from "./confidence.js";
 
 /** The true value lies from `low` to `high`. `value` is absent when the data gives only one side. */
 export interface Reading {
@@ -55,6 +57,19 @@ export function readTerm(measurement: Measurement, term: SloTerm, slo: Slo): Rea
       return readPercentile(point, term.latency, term.statistic);
     }
   }
+}
+
+/** Why the repeats are too small a sample for the SLO's percentiles or pass rate. Results that state no count are taken as they stand. */
+export function tooFewRequests(repeats: readonly Measurement[], slo: Slo): string | undefined {
+  const terms = slo.terms.filter(
+    (term) =>
+      term.kind === "pass_rate" ||
+      (term.kind === "latency" && term.latency !== "itl" && term.statistic !== "mean"),
+  );
+  const requests = sum(repeats.map(({ point }) => point.num_requests ?? Number.POSITIVE_INFINITY));
+  const needed = terms.length > 0 ? requestsNeeded({ ...slo, terms }) : 0;
+  if (requests >= needed) return undefined;
+  return `it rests on ${counted(requests, "request")}, and this SLO takes at least ${needed}`;
 }
 
 /** In a percentile, a failed request counts as slower than any other: refusing work must not improve it. */

@@ -52,13 +52,15 @@ export function doubtsAboutBest({ best, ranking }: Answer, slo: Slo): string[] {
   if (!best) return [];
   const warnings: string[] = [];
   const { point, repeats } = best;
+  // The judge refuses too small a sample for a percentile. For a mean there is no such bound, so it is only pointed out.
   if (
+    best.result === "pass" &&
     repeats[0]?.basis === undefined &&
     (point.num_requests ?? Number.POSITIVE_INFINITY) < requestsNeeded(slo)
   ) {
     warnings.push(
       `${placeOf(best)} rests on ${counted(point.num_requests ?? 0, "request")}; ` +
-        `it takes at least ${requestsNeeded(slo)} to support this SLO.`,
+        `a mean of fewer than ${requestsNeeded(slo)} may be far off.`,
     );
   }
   if (best.objective === undefined)

@@ -46,7 +46,7 @@ test("points with only means are never met under a percentile", () => {
   expect([status, best.point.concurrency]).toEqual(["unproven", 1]);
 });
 
-test("few requests and repeats that disagree are warned of", () => {
+test("repeats that disagree are warned of", () => {
   const at = { concurrency: 4, num_requests: 10, ttft_p95_ms: 100 };
   const warnings = dataWarnings(
     answer([
@@ -55,8 +55,5 @@ test("few requests and repeats that disagree are warned of", () => {
     ]),
     slo,
   );
-  expect(warnings).toEqual([
-    expect.stringMatching(/rests on 20 requests/),
-    expect.stringMatching(/disagree.*100 to 150/),
-  ]);
+  expect(warnings).toEqual([expect.stringMatching(/disagree.*100 to 150/)]);
 });

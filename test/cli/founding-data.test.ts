@@ -35,13 +35,13 @@ describe("concurrency-sweep.csv", () => {
 });
 
 describe("connector-tax.txt", () => {
-  test("under a p99, rate 2 with no connector wins a tie, and each connector's cost is shown", async () => {
+  test("under a p90, rate 2 with no connector wins a tie, and each connector's cost is shown", async () => {
     const folder = scratch();
     const result = await tuneJson(
       folder,
       bundledData("connector-tax.txt"),
       "--slo",
-      "ttft_p99<1000",
+      "ttft_p90<1000",
       "--out",
       "run",
     );

@@ -25,7 +25,7 @@ const QUIET = [
 /** Each study, how its verdict starts, and some of the charts that it must have. */
 const STUDIES = [
   ["concurrency-sweep", "SLO met", ["Throughput per GPU against tokens/s per user", "Best so far, by trial"]],
-  ["connector-tax", "SLO met", ["default settings", "ttft_p99 by connector"]],
+  ["connector-tax", "SLO met", ["default settings", "ttft_p90 by connector"]],
   [
     "mlperf-gb200",
     "SLO met",

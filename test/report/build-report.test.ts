@@ -39,17 +39,14 @@ describe("the first screen", () => {
   });
 
   test("sets beside the verdict the warnings that weaken it, and no others", () => {
-    const findings = findingsOf([open({ tp: 2 }, 10, 400, { num_requests: 40 }), open({ tp: 2 }, 100, 900)]);
+    const findings = findingsOf([open({ tp: 2 }, 10, 400), open({ tp: 2 }, 100, 900)]);
     const warnings = [
       "tp2 at 100 requests/s is odd.",
       ...dataWarnings(findings.answer, findings.slo),
       "When last verified, tp2 at 10 requests/s missed the SLO.",
     ];
     const report = buildReport({ ...findings, warnings });
-    expect(report.caveats).toEqual([
-      "TP 2 at 10 requests/s rests on 40 requests; it takes at least 59 to support this SLO.",
-      "When last verified, TP 2 at 10 requests/s missed the SLO.",
-    ]);
+    expect(report.caveats).toEqual(["When last verified, TP 2 at 10 requests/s missed the SLO."]);
     expect(renderTerminal(report).split("\n")[1]).toBe(`! ${report.caveats[0]}`);
   });
 

@@ -11,6 +11,7 @@ import { cellKey, varyingKnobs } from "../../domain/cell.js";
 import type { Measurement } from "../../domain/measurement.js";
 import { cellOf, type Point, type Setup } from "../../domain/point.js";
 import type { Slo } from "../../domain/slo.js";
+import { answerOf } from "../../search/answer.js";
 import type { Interval } from "../../search/types.js";
 import { Z_90 } from "./baseline.js";
 import { type CellChange, cellChange } from "./cell-change.js";
@@ -46,6 +47,8 @@ export interface BeforeAfter {
   readonly cells: readonly MatchedCell[];
   /** Knobs with one value on each side, but not the same one: what was changed. */
   readonly changed: readonly string[];
+  /** The best cell before, if it was not measured afterwards. The other cells cannot stand in for it. */
+  readonly missingBest?: Point;
   readonly unmatched: { readonly before: readonly Point[]; readonly after: readonly Point[] };
 }
 
@@ -102,13 +105,16 @@ export function compareSides(before: Side, after: Side, slo: Slo, margin = DEFAU
   const has = (status: ChangeStatus) => cells.some((cell) => cell.status === status);
   // An average must not hide a cell that looks to have lost the whole margin.
   const isInDoubt = estimates.some(({ capacity: own }) => own.high < 0 && own.value < Math.log1p(-margin));
+  const { best, ties } = answerOf(before.measurements, slo, "throughput", keyOf);
+  const missingBest =
+    best && ![best, ...ties].some(({ cell }) => now?.has(cell)) ? sharedOf(best.point) : undefined;
   const order = ({ change }: MatchedCell) =>
     change.kind === "estimated" ? change.capacity.value : change.kind === "broke" ? -1e9 : 1e9;
   return {
     status:
       has("worse") || overall === "worse"
         ? "worse"
-        : isInDoubt
+        : isInDoubt || missingBest
           ? "unproven"
           : !capacity && has("better")
             ? "better"
@@ -116,6 +122,7 @@ export function compareSides(before: Side, after: Side, slo: Slo, margin = DEFAU
     change: capacity,
     cells: cells.sort((a, b) => order(a) - order(b)),
     changed,
+    missingBest,
     unmatched,
   };
 }

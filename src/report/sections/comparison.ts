@@ -165,13 +165,15 @@ export function capacityTable(cells: readonly MatchedCell[], tell: (cell: Point)
 }
 
 function verdictOf(
-  { status, change, cells }: BeforeAfter,
+  { status, change, cells, missingBest }: BeforeAfter,
   { slo, margin }: Circumstances,
   tell: (cell: Point) => string,
 ): string {
   const [worst] = cells;
   if (worst === undefined)
     return "no cell was measured on both sides. To measure a run's recommendation again, use tune verify.";
+  if (missingBest && status === "unproven")
+    return `the best cell before, ${tell(missingBest)}, was not measured afterwards. Measure it again.`;
   const capacity = `capacity within ${slo.text.replaceAll(",", ", ")}`;
   const decisive = cells.find((cell) => cell.status === status) ?? worst;
   if (decisive.change.kind !== "estimated" && (status === "worse" || !change))
