@@ -33,10 +33,11 @@ export async function writeArtifacts(findings: Findings, report: Report, result:
   write("report.md", renderMarkdown(report));
   write("report.html", (await import("../report/render/html.js")).renderHtml(report));
 
-  if (findings.source.plans) {
+  const plan = findings.source.planIn?.(answer);
+  if (plan) {
     write(
       "artifacts/plan.csv",
-      formatPointsCsv(answer.ranking.map(({ point }) => ({ ...point, evidence: "simulated" }))),
+      formatPointsCsv(plan.map(({ point }) => ({ ...point, evidence: "simulated" }))),
     );
   }
   if (measurements.length > 0) {

@@ -172,7 +172,7 @@ function runSide(directory: string): Unpicked {
     crashes: crashesOf({ trials }),
     scenario: run.scenario,
     slo: study.slo,
-    date: run.source.recorded ? undefined : told?.at,
+    date: run.source.dateOf?.(told?.at),
     warnings: run.notices,
   };
 }

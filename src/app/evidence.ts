@@ -5,19 +5,15 @@ import type { Slo } from "../domain/slo.js";
 import { type Judgement, judgeAll } from "../judge/judge.js";
 import type { RunData } from "../store/directory.js";
 import { currentMeasurements, measurementsOf, passed, type State, type Told } from "../store/state.js";
+import type { Evidence } from "../study/trial-source.js";
 
 /** Imported points, then the results of trials. */
 export function allMeasurements(run: RunData, state: State, slo: Slo): Measurement[] {
-  return verified([...state.imported, ...measurementsOf(state.trials)], run, state, slo);
+  return run.source.weigh(evidenceOf(state, slo)).known;
 }
 
-/** Where the tuner ran servers itself, only its own trials can win. */
 export function judgeEvidence(run: RunData, state: State, slo: Slo): Judgement[] {
-  const ownOnly = !run.source.replays && state.trials.length > 0;
-  const evidence = ownOnly
-    ? verified(currentMeasurements(state.trials), run, state, slo)
-    : allMeasurements(run, state, slo);
-  return judgeAll(evidence, slo).map((judgement) =>
+  return judgeAll(run.source.weigh(evidenceOf(state, slo)).contenders, slo).map((judgement) =>
     judgement.result === "pass" && hasUnreadRepeats(run, judgement)
       ? { ...judgement, result: "likely", reasons: ["the table has repeats of it that no trial has read"] }
       : judgement,
@@ -29,21 +25,19 @@ export function hasUnreadRepeats({ replay }: RunData, { point, repeats }: Judgem
   return replay.filter((row) => setupKey(row.point) === key).length > repeats.length;
 }
 
-/** A setup's last verification casts doubt on it if it failed. In a run with no trials of its own, it is evidence too. */
-function verified(
-  measurements: readonly Measurement[],
-  { source }: RunData,
-  state: State,
-  slo: Slo,
-): Measurement[] {
+/** A point whose last verification failed is marked with a doubt, so that it cannot pass. */
+function evidenceOf(state: State, slo: Slo): Evidence {
   const latest = new Map(state.verifications.map((trial) => [setupKey(trial.setup), trial]));
-  if (latest.size === 0) return [...measurements];
-  const doubted = measurements.map((measurement) => {
-    const doubt = doubtFrom(latest.get(setupKey(measurement.point)), slo);
+  const doubted = (measurement: Measurement) => {
+    const doubt = latest.size > 0 ? doubtFrom(latest.get(setupKey(measurement.point)), slo) : undefined;
     return doubt === undefined ? measurement : { ...measurement, point: { ...measurement.point, doubt } };
-  });
-  const counts = !source.measurer && !source.ratesOnly;
-  return counts ? [...doubted, ...measurementsOf([...latest.values()])] : doubted;
+  };
+  return {
+    imported: state.imported.map(doubted),
+    trials: measurementsOf(state.trials).map(doubted),
+    current: state.trials.length > 0 ? currentMeasurements(state.trials).map(doubted) : undefined,
+    verified: measurementsOf([...latest.values()]),
+  };
 }
 
 function doubtFrom(verification: Told | undefined, slo: Slo): string | undefined {

@@ -5,19 +5,15 @@ import { formatLoad } from "../domain/phrases.js";
 import type { Point, Setup } from "../domain/point.js";
 import { isListed, sizeOf } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
-import { thinned } from "../math/thinning.js";
 import type { Findings } from "../report/analysis/findings.js";
-import { skippedCells, suggest } from "../search/advice.js";
-import { rankJudgements } from "../search/answer.js";
-import { dataWarnings, UNFINISHED } from "../search/data-warnings.js";
+import { suggest } from "../search/advice.js";
+import { UNFINISHED } from "../search/data-warnings.js";
 import { fitModels } from "../search/predictions.js";
 import { setupsOf } from "../search/surrogate.js";
-import type { Answer, Problem } from "../search/types.js";
-import { simulatorWarnings } from "../sim/warnings.js";
+import type { Problem } from "../search/types.js";
 import type { Run } from "../store/directory.js";
 import { passed, type State, stateOf } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
-import { SOURCES } from "../study/sources/choose-source.js";
 import { overrideStudy } from "../study/study-file.js";
 import { completed } from "../study/subject.js";
 import { breakable } from "./breakable.js";
@@ -28,7 +24,6 @@ import { historyOf } from "./next-step.js";
 import { costOf } from "./spending.js";
 
 const NEXT_TRIALS = 3;
-const SAMPLED_CELLS = 200;
 
 /** Another question to put to the same points. */
 export interface Question {
@@ -47,31 +42,26 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   const { slo, objective, context } = problem;
   const measurements = allMeasurements(run, state, slo);
   const history = { ...historyOf(state), measurements };
-  // A plan that has been given real results is answered from them.
-  const isAnswered = run.source.plans && measurements.some(({ basis }) => basis !== "simulated");
-  const source = isAnswered ? SOURCES.results : run.source;
+  const source = run.source.supersededBy?.(measurements) ?? run.source;
   const setups = setupsOf(problem.candidates);
   const grid = problem.candidates.kind === "space" ? problem.candidates.grid : undefined;
   const { ablation } = state;
 
   const byKnobs = cellNamer([...measurements.map(({ point }) => point), ...setups]);
-  const nameOf = (point: Point) =>
-    source.ratesOnly ? String(point.label ?? byKnobs(point)) : byKnobs(point);
+  const nameOf = (point: Point) => source.labelOf?.(point) ?? byKnobs(point);
   const judgements =
     (await breakable(() => source.judgements?.(problem, state), question.signal)) ??
     judgeEvidence(run, state, slo);
-  const ranked = rankJudgements(judgements, slo, source.ratesOnly ? "throughput" : objective, nameOf);
-  // Simulation alone cannot show that nothing meets the SLO, any more than that something does.
-  const answer: Answer = source.plans ? { ...ranked, status: "unproven" } : ranked;
+  const answer = source.rank(judgements, problem, nameOf);
 
   const commandFor = (setup: Setup) => nextCommand(setup, study, slo, directory);
-  const suggests = !source.measurer && !source.ratesOnly && setups.length > 0;
+  const suggests = !source.measurer && setups.length > 0;
   const notes = question.notes ?? modelNotesOf(run, study, { fresh: true });
   const models = fitModels(problem, measurements);
   const stopped = question.study?.slo || question.study?.objective ? undefined : state.stopped;
   const spending = { cost: costOf(run, state) };
   const dates = run.events.flatMap((event) => ("at" in event ? (event.at ?? []) : []));
-  const measuredAt = run.events.findLast((event) => event.event === "told")?.at;
+  const measuredAt = source.dateOf?.(run.events.findLast((event) => event.event === "told")?.at);
   return {
     ...spending,
     source,
@@ -103,17 +93,13 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
       return trials.map((prediction) => ({ prediction, command: commandFor(prediction.setup) }));
     },
     commandFor,
-    skipped: stopped?.skipped ?? (source.plans ? skippedCells(problem, history) : []),
+    skipped: stopped?.skipped ?? source.skipped?.(problem, history) ?? [],
     candidates: grid && !isListed(grid.values) ? sizeOf(grid.values) : setups.length,
     stopReason: stopped?.reason,
     baseline: question.baseline ?? run.baseline,
     ablation: ablation.length > 0 ? ablation : undefined,
     warnings: [
-      ...new Set([
-        ...runWarnings(run, state, problem, nameOf),
-        ...(source.simulated ? simulatorWarnings(thinned(setups, SAMPLED_CELLS), context) : []),
-        ...(source.plans ? [] : dataWarnings(answer, slo)),
-      ]),
+      ...new Set([...runWarnings(run, state, problem, nameOf), ...source.warnings(answer, problem)]),
     ],
     nameOf,
     run: {

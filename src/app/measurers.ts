@@ -1,6 +1,7 @@
 /** The measurer that a study asks for. */
 import { InputError } from "../domain/errors.js";
 import type { Measurer } from "../domain/measurer.js";
+import { isSimulated } from "../engines/registry.js";
 import type { RunData } from "../store/directory.js";
 import { stateOf } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
@@ -16,7 +17,7 @@ export async function measurerFor(
 ): Promise<Measurer | undefined> {
   const { study, source } = { ...run, ...changes };
   const kind = study.launcher?.kind ?? "local";
-  if (kind !== "local" && (!study.engine || source.simulated))
+  if (kind !== "local" && (!study.engine || isSimulated(study.engine.kind)))
     throw new InputError(
       `the ${kind} launcher needs an engine to start; add --engine, or remove the launcher`,
     );

@@ -56,7 +56,8 @@ function budgetOf(run: RunData, state: State, clockMs: number) {
   const secondsOf = secondsIn(run, state.trials);
   const spent = sumBy(state.trials, (trial) => secondsOf(trial) * gpusOf(trial.setup));
   const usual =
-    median(state.trials.map(secondsOf)) || (run.source.startsServers ? ECONOMY.startupSeconds : 0);
+    median(state.trials.map(secondsOf)) ||
+    run.source.launchesFor({ restarted: true }) * ECONOMY.startupSeconds;
   const elapsed = Math.max(clockMs / 1000, sumBy(state.trials, secondsOf) / (state.study.parallel ?? 1));
   const left = {
     trials: most - state.trials.filter(({ id }) => id > state.forgivenThrough).length - state.pending.length,
@@ -96,10 +97,7 @@ export function nextStep(
   const history = { ...historyOf(state, running), left };
   const proposal = onBaseline(problem, history, most) ?? propose(problem, history);
   if (proposal.kind !== "stop") return proposal;
-  return (
-    (run.source.replays && unreadRepeat(run, state, problem)) ||
-    stop(proposal.outOfBudget ? reason : proposal.reason)
-  );
+  return unreadRepeat(run, state, problem) ?? stop(proposal.outOfBudget ? reason : proposal.reason);
 }
 
 /** A gain can be stated only over a baseline that was measured at its own best load, so that cell is searched first. */

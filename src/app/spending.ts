@@ -19,11 +19,12 @@ export function startupsOf(trials: readonly Told[]): number[] {
 /** Gives the seconds for which each trial held its GPUs. */
 export function secondsIn({ source }: RunData, trials: readonly Told[]): (trial: Told) => number {
   const usualStartup = median(startupsOf(trials)) || 0;
-  return ({ outcome: { startupSeconds, seconds }, restarted, clockSeconds }) => {
-    const launch = restarted && source.startsServers ? startupSeconds : 0;
+  return (trial) => {
+    const { startupSeconds, seconds } = trial.outcome;
+    const launch = source.launchesFor(trial) > 0 ? startupSeconds : 0;
     if (launch !== undefined && seconds !== undefined) return launch + seconds;
     // A launch that failed without saying how long it took is charged as a usual one, unless the clock shows more.
-    return Math.max((launch ?? usualStartup) + (seconds ?? 0), source.live ? clockSeconds : 0);
+    return Math.max((launch ?? usualStartup) + (seconds ?? 0), source.leastSecondsFor(trial));
   };
 }
 
@@ -32,6 +33,6 @@ export function costOf(run: RunData, state: State): Cost {
   const secondsOf = secondsIn(run, trials);
   return {
     gpu_minutes: Number((sumBy(trials, (trial) => secondsOf(trial) * gpusOf(trial.setup)) / 60).toFixed(2)),
-    launches: run.source.startsServers ? trials.filter(({ restarted }) => restarted).length : 0,
+    launches: sumBy(trials, run.source.launchesFor),
   };
 }

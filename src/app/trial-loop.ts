@@ -144,8 +144,9 @@ export async function runTrial(
   const state = stateOf(run);
   const { slo, seed, candidates, context } = problemOf(run, state);
   const earlier = state.trials.filter((other) => setupKey(other.setup) === setupKey(setup)).length;
-  // What a live repeat repeats may have been imported, or asked for before the engine's version was known.
-  const isLiveRepeat = trial.purpose === "verify" || (trial.purpose === "confirm" && !run.source.replays);
+  // A proof repeats a point even when `earlier` is 0: that point may have been imported, or asked for before the
+  // engine's version was known. In a replay, `repeat` is the index of a row of the table, and must be exact.
+  const isLiveRepeat = trial.purpose === "verify" || (trial.purpose === "confirm" && run.replay.length === 0);
   const repeat = Math.max(earlier, isLiveRepeat ? 1 : 0);
   onProgress?.({
     kind: "asked",

@@ -24,7 +24,7 @@ import {
 } from "../store/directory.js";
 import { type State, stateOf } from "../store/state.js";
 import { baselineOf, completeAll, type Origin, resolveStudy } from "../study/resolve.js";
-import { filterPoints, pickScenario, withinLimits } from "../study/select-points.js";
+import { filterPoints, pickScenario } from "../study/select-points.js";
 import { overrideStudy } from "../study/study-file.js";
 import { readSubject } from "../study/subject.js";
 import { artifactsAreStale, writeArtifacts } from "./artifacts.js";
@@ -213,10 +213,7 @@ async function addResults(run: OpenRun, changes: Study, { onProgress }: Control)
     }
     const matching = filterPoints(inputs.measurements, { model: scenario.model, where: study.where });
     const { kept, warnings } = pickScenario(matching, scenario);
-    // Where servers are launched, results from other GPUs still inform the models.
-    const usable = kept.filter(
-      ({ point }) => withinLimits(point, study) || (run.source.live && run.source.startsServers),
-    );
+    const usable = kept.filter(({ point }) => run.source.accepts(point, study));
     const [stray] = matching;
     if (stray && usable.length === 0) {
       const keys = scenarioConflicts({ ...stray.point, model: undefined }, scenario);

@@ -86,12 +86,8 @@ async function watched<Result>(work: (options: RunOptions) => Promise<Result>): 
   let opened: string | undefined;
   const onOpen = ({ directory, example, source, notices }: Run) => {
     opened = directory;
-    if (example && source.replays) {
-      printAside(
-        "Example: this replays recorded data. To tune your own server, run tune init, or give tune your result files.",
-      );
-    }
-    if (source.live) printAside(`Writing to ${directory}. Ctrl-C leaves a run that can be resumed.`);
+    const opening = source.words.opening?.({ directory, example });
+    if (opening) printAside(opening);
     printWarnings(notices);
   };
   const advice = () =>

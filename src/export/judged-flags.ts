@@ -19,11 +19,11 @@ import { NO_KNOBS } from "../engines/read-flags.js";
 import { DEFAULT_ENGINE, engineFor, engineNameOf } from "../engines/registry.js";
 import { setupKeyOf } from "../import/settings.js";
 import { commandOf, type Deployment } from "../report/analysis/deployment.js";
-import type { Findings } from "../report/analysis/findings.js";
+import { choseCells, type Findings } from "../report/analysis/findings.js";
 
 /** Imported results may not say; a cell that slotune chose has one GPU unless it says otherwise. */
-export function knowsGpus({ setup }: Deployment, { study, source }: Findings): boolean {
-  return statesGpus(setup) || study.engine !== undefined || source.plans === true;
+export function knowsGpus({ setup }: Deployment, findings: Findings): boolean {
+  return statesGpus(setup) || choseCells(findings);
 }
 
 /** Every knob that the run had a say in. One that the winner leaves out is there too, with no value. */

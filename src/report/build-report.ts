@@ -62,15 +62,15 @@ export function buildReport(findings: Findings): Report {
   const warnings = warningsOf(findings);
   const [versions, offers, features] = [versionsOf(findings), gpuOffersOf(findings), featuresOf(findings)];
   const caveats = [...warnings.caveats, ...versionCaveat(versions, findings)];
-  const isPlan = findings.source.plans;
+  const plan = findings.source.planIn?.(findings.answer);
   const sections = [
     gpusSection(offers, findings),
     unknownsSection(findings, comparison, sizing),
     warningsSection(warnings.others),
-    isPlan ? runnersUp : undefined,
+    plan ? runnersUp : undefined,
     nextSection(findings),
     knobsSection(findings),
-    isPlan ? undefined : runnersUp,
+    plan ? undefined : runnersUp,
     fleetSection(sizing, findings),
     versionsSection(versions),
     featuresSection(features, findings),
@@ -90,7 +90,7 @@ export function buildReport(findings: Findings): Report {
     title: `slotune report: ${findings.study.name ?? findings.scenario.model ?? findings.slo.text}`,
     status: findings.answer.status,
     scope: scopeOf(findings),
-    notice: findings.source.notice ?? (findings.example ? EXAMPLE_NOTICE : undefined),
+    notice: findings.source.words.notice ?? (findings.example ? EXAMPLE_NOTICE : undefined),
     caveats,
     answer: answerFacts(findings, comparison),
     opening: openingOf(findings, offers, sizing),
@@ -117,7 +117,7 @@ function dateOf(findings: Findings): string | undefined {
   const days = measuredDaysOf(findings);
   if (days) return `measured ${days.first}${days.last === days.first ? "" : ` to ${days.last}`}`;
   const day = findings.run.startedAt?.slice(0, 10);
-  return day && (findings.source.simulated ? `simulated ${day}` : `undated results, read ${day}`);
+  return day && `${findings.source.words.undated} ${day}`;
 }
 
 function scopeOf(findings: Findings): string | undefined {

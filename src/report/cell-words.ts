@@ -122,7 +122,7 @@ function glossaryOf({ answer, trials, measurements, nameOf, source, study, conte
   const wordsOf = (point: Point) => {
     const words = cellInWords(point, surroundings);
     // An ablation table may know a cell only by its label.
-    return source.ratesOnly && words === UNSTATED ? nameOf(point) : words;
+    return words === UNSTATED ? (source.labelOf?.(point) ?? words) : words;
   };
   return { surroundings, byName: wordsByName(points, nameOf, wordsOf) };
 }

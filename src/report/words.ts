@@ -35,7 +35,7 @@ export function perWhat({ objective }: Findings): string {
 
 export function objectiveUnit(findings: Findings): string {
   const inTokens = findings.answer.ranking.some(({ point }) => tokSOf(point, findings) !== undefined);
-  const amount = inTokens && !findings.source.ratesOnly ? "output tok/s" : "requests/s";
+  const amount = findings.source.words.amount ?? (inTokens ? "output tok/s" : "requests/s");
   return `${amount} per ${findings.objective === "cost" ? "dollar an hour" : "GPU"}`;
 }
 

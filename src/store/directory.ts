@@ -219,7 +219,8 @@ function load(directory: string, manifest: Manifest): { run: Run; soundBytes: nu
     ...same
   } = manifest;
   const source = SOURCES[mode];
-  const replay = source.replays ? readStored(join(directory, REPLAY), measurementSchema.array()) : [];
+  const replay =
+    manifest.study.replay === undefined ? [] : readStored(join(directory, REPLAY), measurementSchema.array());
   const { workload } = manifest.study;
   const trace =
     workload?.trace ||

@@ -23,7 +23,7 @@ import { whyNotSimulated } from "../sim/profile.js";
 import { customGpuOf, describeHardware, gpuNameOf, gpuNamesOf } from "./hardware.js";
 import { matchesValue, withinLimits } from "./select-points.js";
 import { completed, requireWorkload } from "./subject.js";
-import type { Known, ResolvedStudy, TrialSource } from "./trial-source.js";
+import type { Known, ResolvedStudy } from "./trial-source.js";
 
 const UNSET = /^(false|off|no|none|0|auto|default)$/i;
 
@@ -46,7 +46,7 @@ export function candidatesIn(
   run: ResolvedStudy,
   known: Known,
   build: Point = {},
-  space = spaceOf(known.study, run.source),
+  space = spaceOf(known.study),
 ): Candidates {
   const { study } = known;
   const points = known.imported.map(({ point }) => point);
@@ -113,9 +113,9 @@ function baselineKnobs(searched: readonly string[], { baseline }: ResolvedStudy,
   return [partOf(Object.fromEntries(searched.map((knob) => [knob, values[knob]])), "knob")];
 }
 
-function spaceOf(study: Study, { live }: TrialSource): Space {
+export function spaceOf(study: Study, { onRealServers = false } = {}): Space {
   const gpu = gpuNamesOf(study);
-  const space = study.space ?? defaultSpace(study.engine?.kind, study.gpus ?? 1, live ?? false);
+  const space = study.space ?? defaultSpace(study.engine?.kind, study.gpus ?? 1, onRealServers);
   return gpu.length > 1 ? { gpu, ...space } : space;
 }
 

@@ -35,6 +35,6 @@ function newProblem(run: ResolvedStudy, known: Known): Problem {
     context: contextOf(study, run, run.modelConfig, known.interference),
     trust: study.trust ?? {},
     trial: study.trial,
-    startsServers: run.source.startsServers ?? false,
+    startsServers: run.source.launchesFor({ restarted: true }) > 0,
   };
 }

@@ -1,21 +1,16 @@
 /** Reads everything that a study names, and settles where its trials come from. Nothing is written yet. */
-import { isAbsolute, relative, resolve } from "node:path";
 import { readBaseline } from "../deployment/baseline.js";
 import { InputError } from "../domain/errors.js";
 import type { Measurement } from "../domain/measurement.js";
-import { counted } from "../domain/phrases.js";
 import type { Point } from "../domain/point.js";
 import { parseSlo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { type Inputs, readInputs } from "../import/read.js";
-import { bundled } from "../io/package-files.js";
 import { setupsOf } from "../search/surrogate.js";
-import { impliedSlo } from "./ablation-input.js";
 import { withDeployedServer } from "./deployed-server.js";
-import { describeHardware } from "./hardware.js";
 import { problemOf } from "./problem.js";
 import { withProduction } from "./production.js";
-import { filterPoints, pickScenario, withinLimits } from "./select-points.js";
+import { filterPoints, pickScenario } from "./select-points.js";
 import { sourceOf } from "./sources/choose-source.js";
 import { completed, readConfigOf } from "./subject.js";
 import type { ResolvedStudy } from "./trial-source.js";
@@ -51,7 +46,7 @@ export async function resolveStudy(
   const table = given.replay === undefined ? undefined : await readInputs([{ path: given.replay }], given);
   const source = sourceOf(given, inputs, ownMeasurer);
   if (table?.measurements.length === 0) throw new InputError(`${given.replay} holds no points to replay`);
-  const slo = source.ratesOnly ? (given.slo ?? [impliedSlo(inputs?.ablation ?? [])]) : given.slo;
+  const slo = given.slo ?? (source.impliedSlo && [source.impliedSlo(inputs?.ablation ?? [])]);
   if (!slo)
     throw new InputError("no SLO is given; add one such as --slo 'ttft_p95<500', or put slo in the study");
   const study: Study = { ...((await source.settle?.(given, subject)) ?? given), slo };
@@ -59,25 +54,22 @@ export async function resolveStudy(
   const rows = new Set(table?.measurements);
   const matching = filterPoints([...rows, ...(inputs?.measurements ?? [])], study);
   const picked = pickScenario(matching, subject.scenario);
-  const usable = source.recorded
-    ? picked.kept.filter(({ point }) => withinLimits(point, study))
-    : picked.kept;
-  const warnings = [...subject.warnings, ...picked.warnings];
-  if (usable.length < picked.kept.length) {
-    warnings.push(
-      `Left out ${counted(picked.kept.length - usable.length, "point")} not on ${describeHardware(study)}.`,
-    );
-  }
-  if (source.recorded && matching.length > 0 && !usable.some((row) => !table || rows.has(row))) {
+  const noneLeft = (warnings: readonly string[]) => {
     const remedy = traffic
       ? "To take only the demand from Prometheus, give the results' --input-len and --output-len"
       : "Check them with tune import";
-    throw new InputError(
-      `no point is left to judge. ${warnings.slice(subject.warnings.length).join(" ")} ${remedy}`,
+    return new InputError(
+      `no point is left to judge. ${[...picked.warnings, ...warnings].join(" ")} ${remedy}`,
     );
-  }
-  // An engine is started with the model as the user wrote it.
-  const scenario = source.recorded ? picked.scenario : { ...picked.scenario, ...subject.scenario };
+  };
+  const taken = source.take({
+    ...picked,
+    study,
+    stated: subject.scenario,
+    table: rows,
+    noneLeft: matching.length > 0 ? noneLeft : undefined,
+  });
+  const { kept: usable, scenario } = taken;
   const complete = (list: Measurement[]) => completeAll(list, study, scenario);
 
   const files = [...(table?.files ?? []), ...(inputs?.files ?? [])].map(({ path, sha256 }) => ({
@@ -94,21 +86,21 @@ export async function resolveStudy(
     trace: subject.trace,
     traffic,
     replay: complete(usable.filter((row) => rows.has(row))),
-    folder: source.live && source.startsServers ? resolve(folder) : undefined,
+    folder: source.engineFolder?.(folder),
     ownMeasurer,
-    example: files.length > 0 && !source.live && files.every(({ path }) => isBundled(path)),
+    example: source.isExample(files.map(({ path }) => path)),
   };
   const imported: Imported = {
     files,
     measurements: complete(usable.filter((row) => !rows.has(row))),
     ablation: inputs?.ablation ?? [],
     interference: inputs?.interference ?? [],
-    warnings: [...warnings, ...(table?.warnings ?? []), ...(inputs?.warnings ?? [])],
+    warnings: [subject, picked, taken, table, inputs].flatMap((step) => step?.warnings ?? []),
   };
   const problem = problemOf(resolved, { ...imported, study, imported: imported.measurements });
   source.check?.(resolved, problem);
   const isUnpriced = setupsOf(problem.candidates).some((setup) => setup.price_per_hour === undefined);
-  if (problem.objective === "cost" && isUnpriced && !source.ratesOnly) {
+  if (problem.objective === "cost" && isUnpriced) {
     throw new InputError(
       "the cost objective needs a price for every cell; give --gpu-price, or a price_per_hour column",
     );
@@ -154,9 +146,4 @@ function doubtOf(point: Point, study: Study, { workload }: Point): Point {
     };
   }
   return {};
-}
-
-function isBundled(path: string): boolean {
-  const inside = relative(bundled("configs"), path);
-  return !inside.startsWith("..") && !isAbsolute(inside);
 }

@@ -14,7 +14,7 @@ import { defaultKnobs, namedAs } from "../../engines/registry.js";
 import { transferConfigOf } from "../../engines/vllm/connectors.js";
 import type { Ranked } from "../../search/types.js";
 import { engineOf } from "./deployment.js";
-import type { Findings } from "./findings.js";
+import { choseCells, type Findings } from "./findings.js";
 
 /** `tellsApart`: some setting of the baseline varies among the points. */
 export function matchBaseline(best: Ranked, findings: Findings) {
@@ -33,7 +33,7 @@ export function matchBaseline(best: Ranked, findings: Findings) {
     ...given,
   };
   // What a launch left out had its default, while imported data may only have left it unsaid.
-  const unstated: Point = findings.study.engine || findings.source.plans ? defaults : NEUTRAL_KNOBS;
+  const unstated: Point = choseCells(findings) ? defaults : NEUTRAL_KNOBS;
   const compared = stated.filter((knob) => wanted[knob] !== undefined);
   // Which GPU is the user's cannot be guessed either.
   const isOpen = (knob: string) =>

@@ -6,7 +6,7 @@ import { NO_CONNECTOR } from "../../domain/knobs.js";
 import { LATENCIES, latencyKey, loadValueOf, numberAt, type Point } from "../../domain/point.js";
 import type { Ranked } from "../../search/types.js";
 import type { Findings } from "./findings.js";
-import { championsOf, withoutKnob } from "./points.js";
+import { championsOf, isPlanned, withoutKnob } from "./points.js";
 
 export interface ConnectorCost {
   readonly connector: string;
@@ -19,9 +19,9 @@ export interface ConnectorCost {
 
 /** The cells that rank best come first; within one, they go by connector and rising load. */
 export function connectorCostsOf(findings: Findings): ConnectorCost[] {
-  const { ranking } = findings.answer;
   // A plan has each cell at its own best load, so two would share a load only by chance.
-  if (findings.source.plans || !ranking.some(({ point }) => hasConnector(point))) return [];
+  const ranking = findings.answer.ranking.filter((ranked) => !isPlanned(ranked, findings));
+  if (!ranking.some(({ point }) => hasConnector(point))) return [];
   const twinKey = ({ point, evidence }: Ranked) =>
     `${evidence === "simulated"} ${setupKey(withoutKnob(point, "kv_connector"))}`;
   const plains = new Map(

@@ -17,7 +17,7 @@ import { fixedKnobsOf } from "../../engines/read-flags.js";
 import { DEFAULT_ENGINE, engineFor, engineKindOf } from "../../engines/registry.js";
 import { impliedKnobs, unknownColumns } from "../../engines/served.js";
 import { joined } from "../words.js";
-import type { Findings } from "./findings.js";
+import { choseCells, type Findings } from "./findings.js";
 
 export const MAIN_KNOBS = knobsWhere((knob) => knob.main);
 
@@ -63,12 +63,12 @@ function spelledOut(engine: EngineConfig, setup: Setup, listens = false): Omit<D
 
 export function deploymentOf(point: Point, findings: Findings): Deployment | NoDeployment {
   const { source, study, context, run } = findings;
-  if (source.whyNoCommand) return { unknown: source.whyNoCommand };
+  if (source.words.whyNoCommand) return { unknown: source.words.whyNoCommand };
   const engine = engineOf(point, findings);
   if (engine === undefined)
     return { unknown: `slotune does not know the flags of the engine ${point.engine}` };
   const stated = setupOf({ ...findings.scenario, ...point });
-  const isChosenByUs = study.engine !== undefined || source.plans;
+  const isChosenByUs = choseCells(findings);
   if (!isChosenByUs && gpusOf(stated) !== engineFor(engine.kind).gpusOf(stated)) {
     return {
       unknown: `the data does not say how the model was divided among ${counted(gpusOf(stated), "GPU")}`,
@@ -77,10 +77,7 @@ export function deploymentOf(point: Point, findings: Findings): Deployment | NoD
   const leftOut = unknownColumns(stated, engine.kind, study);
   const cell: Setup = omit(stated, leftOut);
   // Release 0.1.0, which dated no run, launched its trials with nothing implied.
-  const all =
-    source.live && (run as { startedAt?: string }).startedAt === undefined
-      ? {}
-      : impliedKnobs(engine, cell, context);
+  const all = source.dateOf && run.startedAt === undefined ? {} : impliedKnobs(engine, cell, context);
   // Someone else's results in FP8 say nothing of their cache.
   const implied = setupOf(isChosenByUs ? all : omit(all, ["kv_cache_dtype"]));
   try {

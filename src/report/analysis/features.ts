@@ -5,7 +5,7 @@ import { isPair, offloads, speculates } from "../../domain/serving.js";
 import type { Ranked } from "../../search/types.js";
 import { offloadBreakEven } from "../../sim/offload.js";
 import { settingInWords } from "../cell-words.js";
-import type { Findings } from "./findings.js";
+import { type Findings, loneAblationOf } from "./findings.js";
 import { championsOf, isWithinSlo } from "./points.js";
 
 export interface FeatureWorth {
@@ -30,8 +30,9 @@ const FEATURES: readonly ((cell: Point) => string | false)[] = [
 const AMPLE_GIB = 1e6;
 
 /** Where a host tier was tried, or where the workload is such that one would pay. */
-export function breakEvenOf({ answer, context, scenario, source }: Findings) {
-  if (!answer.best || source.ratesOnly) return undefined;
+export function breakEvenOf(findings: Findings) {
+  const { answer, context, scenario } = findings;
+  if (!answer.best || loneAblationOf(findings)) return undefined;
   const wasTried = answer.ranking.some(({ point }) => offloads(point));
   const { point } = answer.best;
   const tier = { ...(!offloads(point) && { kv_connector: "offloading" }), kv_offloading_size: AMPLE_GIB };

@@ -32,7 +32,6 @@ export interface NextTrial {
 
 /** Everything that a run found. The terminal summary, the reports and the exports are made from this alone. */
 export interface Findings {
-  readonly mode?: TrialSource["name"];
   /** Where the answer comes from. */
   readonly source: TrialSource;
   /** True on the bundled data. */
@@ -69,6 +68,7 @@ export interface Findings {
     readonly directory: string;
     /** ISO times. Runs of the first release have none. */
     readonly startedAt?: string;
+    /** When the last trial on a real server ended. */
     readonly measuredAt?: string;
     readonly toolVersion: string;
     readonly seed: number;
@@ -78,7 +78,18 @@ export interface Findings {
   };
 }
 
+/** The ablation table that the run was given, if that is all that it knows. The models then have nothing to go on. */
+export function loneAblationOf({ ablation, measurements }: Findings): readonly AblationRow[] | undefined {
+  return measurements.length === 0 ? ablation : undefined;
+}
+
 /** The run's own ablation where it has measurements, else the table that it was given. */
-export function trustOf({ ablation, measurements, models, study }: Findings): Trust {
-  return ablation && measurements.length === 0 ? trustFromTable(ablation, study.trust ?? {}) : models.trust();
+export function trustOf(findings: Findings): Trust {
+  const table = loneAblationOf(findings);
+  return table ? trustFromTable(table, findings.study.trust ?? {}) : findings.models.trust();
+}
+
+/** Whether slotune chose the cells, so that an unstated knob had its default. Imported results may only omit it. */
+export function choseCells({ study, source, answer }: Findings): boolean {
+  return study.engine !== undefined || source.planIn?.(answer) !== undefined;
 }

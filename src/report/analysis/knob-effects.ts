@@ -12,8 +12,16 @@ import type { Prediction, Ranked } from "../../search/types.js";
 import { isOff } from "../cell-words.js";
 import { byValue } from "../words.js";
 import { engineOf } from "./deployment.js";
-import type { Findings } from "./findings.js";
-import { atLoad, championOf, crashesOf, differOnlyIn, isWithinSlo, withoutKnob } from "./points.js";
+import { type Findings, loneAblationOf } from "./findings.js";
+import {
+  atLoad,
+  championOf,
+  crashesOf,
+  differOnlyIn,
+  isPlanned,
+  isWithinSlo,
+  withoutKnob,
+} from "./points.js";
 
 /** Each knob and value costs a bisection of predictions, so these keep a report to a few hundred. */
 const MOST_KNOBS = 8;
@@ -115,7 +123,7 @@ export function untestedKnobsOf(findings: Findings): string[] {
   const { answer, trials, source } = findings;
   const points = [...answer.ranking.map(({ point }) => point), ...trials.map(({ setup }) => setup)];
   const [first] = points;
-  if (first === undefined || source.whyNoCommand || source.ratesOnly) return [];
+  if (first === undefined || source.words.whyNoCommand || loneAblationOf(findings)) return [];
   const { space } = engineFor(engineOf(first, findings)?.kind);
   const usual = Array.isArray(space) ? knobsWhere((knob) => knob.main) : Object.keys(space);
   return difference(union(offeredKnobs(findings), usual), varyingKnobs(points));
@@ -131,7 +139,7 @@ function alternativeOf(
   const placeOf = (point: Point) => setupKey(withoutKnob(point, knob));
   const sameLoad = tried.find(({ point }) => placeOf(point) === placeOf(best.point));
   const measured = champion && ({ kind: "tried", value, champion, sameLoad } as const);
-  if (champion && (isWithinSlo(champion) || findings.source.plans)) return measured;
+  if (champion && (isWithinSlo(champion) || isPlanned(champion, findings))) return measured;
   const crash = crashesOf(findings).find(
     ({ setup }) => setup[knob] === value && differOnlyIn(knob, setup, best.point),
   );
@@ -152,7 +160,7 @@ function alternativeOf(
 
 function capacityOf(changed: Point, best: Ranked, findings: Findings): Capacity | undefined {
   const load = loadOf(best.point);
-  if (findings.source.ratesOnly || load === undefined || load.kind === "all-at-once") return undefined;
+  if (loneAblationOf(findings) || load === undefined || load.kind === "all-at-once") return undefined;
   const size = gpusOf(changed) / gpusOf(best.point);
   const price = changed.price_per_hour === undefined ? {} : { price_per_hour: changed.price_per_hour * size };
   const cell = { ...changed, ...price };

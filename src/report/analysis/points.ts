@@ -53,6 +53,16 @@ export function tokSOf(point: Point, { scenario }: Findings): number | undefined
   return perGpu === undefined ? undefined : perGpu * gpusOf(point);
 }
 
+/** Whether the point is a plan's prediction of its cell's capacity, rather than one load among several. */
+export function isPlanned(ranked: Ranked, { source, answer }: Findings): boolean {
+  return source.planIn?.(answer).includes(ranked) ?? false;
+}
+
+/** Whether the cell may hold more than this point, as no higher load of it is known to fail. */
+export function mayHoldMore(ranked: Ranked, findings: Findings): boolean {
+  return !isPlanned(ranked, findings) && failuresAround(ranked, findings).above === undefined;
+}
+
 /** The offered rate in open loop; otherwise the rate at which requests finished. */
 export function requestRateOf(point: Point): number | undefined {
   const load = loadOf(point);

@@ -83,7 +83,7 @@ function whyNoAnswer(
     const failed = causes.length === 1 ? "the only trial" : `all ${counted(causes.length, "trial")}`;
     return `${failed} failed (${joined([...new Set(causes)])}), so nothing was measured against ${slo}`;
   }
-  if (context.interference && !source.plans) {
+  if (context.interference && !source.planIn?.(answer)) {
     return `the input holds only prefill interference, which cannot show whether a server holds ${slo}`;
   }
   const { nearestMiss } = answer;

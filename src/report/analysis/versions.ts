@@ -70,13 +70,8 @@ function datesOf(measurements: readonly Measurement[]): string[] {
 }
 
 /** The days on which the run's figures were measured: by its own trials if it ran any, and else as its files state. */
-export function measuredDaysOf({
-  source,
-  run,
-  measurements,
-}: Findings): { first: string; last: string } | undefined {
-  const times =
-    source.live && run.measuredAt ? [run.startedAt ?? run.measuredAt, run.measuredAt] : datesOf(measurements);
+export function measuredDaysOf({ run, measurements }: Findings): { first: string; last: string } | undefined {
+  const times = run.measuredAt ? [run.startedAt ?? run.measuredAt, run.measuredAt] : datesOf(measurements);
   const [first, last] = extent(times, (time) => time.slice(0, 10));
   return first && last ? { first, last } : undefined;
 }

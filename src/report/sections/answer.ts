@@ -4,8 +4,8 @@ import { counted, formatLoad, formatNumber } from "../../domain/phrases.js";
 import { gpusOf, loadOf, statesGpus } from "../../domain/point.js";
 import type { Ranked } from "../../search/types.js";
 import type { Comparison } from "../analysis/baseline.js";
-import type { Findings } from "../analysis/findings.js";
-import { failuresAround, originOf, requestRateOf, subjectOf, tokSOf } from "../analysis/points.js";
+import { type Findings, loneAblationOf } from "../analysis/findings.js";
+import { mayHoldMore, originOf, requestRateOf, subjectOf, tokSOf } from "../analysis/points.js";
 import type { Fact } from "../blocks.js";
 import { cellInWords, DEFAULTS, tell, UNSTATED } from "../cell-words.js";
 import { describe, describeWithObjective, fewOf, formatChange, perWhat } from "../words.js";
@@ -18,7 +18,7 @@ export function answerFacts(findings: Findings, comparison?: Comparison): Fact[]
   if (best === undefined)
     return [{ label: "Nearest miss", text: describeWithObjective(subject, findings), evidence }];
   // The flags of a running server are not known, so nothing can be changed or gained.
-  if (findings.source.whyNoCommand) return [servesFact(best, findings)];
+  if (findings.source.words.whyNoCommand) return [servesFact(best, findings)];
   return [
     { label: status === "met" ? "Deploy" : "Candidate", text: deployed(best, findings) },
     servesFact(best, findings),
@@ -36,7 +36,7 @@ function deployed({ point }: Ranked, findings: Findings): string {
     engine: findings.study.engine?.kind,
     context: findings.context,
   });
-  if (findings.source.ratesOnly || words.startsWith(DEFAULTS)) return words;
+  if (loneAblationOf(findings) || words.startsWith(DEFAULTS)) return words;
   if (settings === UNSTATED) return `${words} as it was measured: the data states none of its settings`;
   return settings === DEFAULTS ? `${words}, ${DEFAULTS}` : words;
 }
@@ -46,8 +46,8 @@ function servesFact(best: Ranked, findings: Findings): Fact {
   const [tokS, rate, gpus] = [tokSOf(point, findings), requestRateOf(point), gpusOf(point)];
   const amounts = [
     rate !== undefined && loadOf(point)?.kind !== "rate" && `${formatNumber(rate)} requests/s`,
-    tokS !== undefined && !findings.source.ratesOnly && `${formatNumber(tokS)} output tok/s`,
-    tokS !== undefined && !findings.source.ratesOnly && gpus > 1 && `${formatNumber(tokS / gpus)} per GPU`,
+    tokS !== undefined && `${formatNumber(tokS)} output tok/s`,
+    tokS !== undefined && gpus > 1 && `${formatNumber(tokS / gpus)} per GPU`,
   ].filter(Boolean);
   const size = statesGpus(point) ? ` on ${counted(gpus, "GPU")}` : "";
   const text = `${formatLoad(point)}${size}${amounts.length > 0 ? `: ${amounts.join(", ")}` : ""}`;
@@ -89,7 +89,7 @@ function gainFact(comparison: Comparison, best: Ranked, findings: Findings): Fac
       `${against}; that is within noise, ${isWeaker ? "but only the recommendation is proven" : `so ${keep}`}`,
     );
   }
-  const unbounded = !findings.source.plans && failuresAround(ranked, findings).above === undefined;
+  const unbounded = mayHoldMore(ranked, findings);
   return fact(
     unbounded ? `${against}; no higher load of it is known to fail, so the gain may be less` : against,
   );

@@ -22,6 +22,5 @@ export function dotOf(
 
 export function resultLegend({ source, answer }: Findings): XyChart["legend"] {
   const ring = answer.status === "met" ? "recommended" : "best candidate";
-  if (source.simulated) return { likely: "within limits (simulated)", fail: "fails (simulated)", ring };
-  return { pass: "holds (measured)", likely: "not proven", fail: "fails (measured)", ring };
+  return { ...source.words.results, ring };
 }

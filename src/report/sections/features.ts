@@ -6,7 +6,7 @@ import { isPair, offloads, speculates } from "../../domain/serving.js";
 import type { Ranked } from "../../search/types.js";
 import { breakEvenOf, type FeatureWorth } from "../analysis/features.js";
 import type { Findings } from "../analysis/findings.js";
-import { failuresAround, isWithinSlo, originOf } from "../analysis/points.js";
+import { isWithinSlo, mayHoldMore, originOf } from "../analysis/points.js";
 import { type Column, type Fact, note, type Section, table } from "../blocks.js";
 import { describe, formatChange, formatShare, optional, perWhat } from "../words.js";
 
@@ -74,8 +74,7 @@ function noiseOf({ point, repeats }: Ranked): number {
 
 export function featuresSection(worths: readonly FeatureWorth[], findings: Findings): Section | undefined {
   if (worths.length === 0) return undefined;
-  const isOpen = (ranked: Ranked) =>
-    !findings.source.plans && isWithinSlo(ranked) && !failuresAround(ranked, findings).above;
+  const isOpen = (ranked: Ranked) => isWithinSlo(ranked) && mayHoldMore(ranked, findings);
   const verdictOf = ({ on, off, change }: FeatureWorth) => {
     if (change === undefined)
       return isWithinSlo(on) ? "wins: only it is within the limits" : "never within the limits";

@@ -9,7 +9,7 @@ import type { Findings } from "../analysis/findings.js";
 import { costPerMillionTokens, type Fleet, priceOf, type Sizing } from "../analysis/fleet.js";
 import type { GpuOffer } from "../analysis/gpu-offers.js";
 import { untestedKnobsOf } from "../analysis/knob-effects.js";
-import { failuresAround, originOf, subjectOf } from "../analysis/points.js";
+import { failuresAround, isPlanned, originOf, subjectOf } from "../analysis/points.js";
 import { type Block, type Fact, facts, text } from "../blocks.js";
 import { tell, variantsInWords } from "../cell-words.js";
 import { describeWithObjective, fewOf, formatCheck, formatDollars, formatMargin } from "../words.js";
@@ -77,7 +77,7 @@ function limitFacts({ checks, binding }: Ranked): Fact[] {
 
 function failureFact(best: Ranked, findings: Findings): Fact | undefined {
   const kind = loadOf(best.point)?.kind;
-  if (findings.source.plans || kind === undefined || kind === "all-at-once") return undefined;
+  if (isPlanned(best, findings) || kind === undefined || kind === "all-at-once") return undefined;
   const { above } = failuresAround(best, findings);
   const label = "First failure";
   if (above === undefined) return { label, text: "not known: no higher load has failed in this cell" };

@@ -4,7 +4,7 @@ import { formatLoad } from "../../domain/phrases.js";
 import type { Ranked } from "../../search/types.js";
 import type { Findings } from "../analysis/findings.js";
 import { type Alternative, knobEffectsOf } from "../analysis/knob-effects.js";
-import { failuresAround, isWithinSlo, originOf } from "../analysis/points.js";
+import { failuresAround, isWithinSlo, mayHoldMore, originOf } from "../analysis/points.js";
 import { note, type Section, table, text } from "../blocks.js";
 import { formatChange, formatCheck, joined, objectiveUnit, optional } from "../words.js";
 
@@ -85,7 +85,7 @@ function effectOf(alternative: Alternative, best: Ranked, findings: Findings): E
   const parts = [
     `${isTie ? "a tie" : "best"} at ${load}`,
     latency ?? (above && `at ${formatLoad(above.point)}, ${above.reasons[0]}`),
-    !above && !latency && !findings.source.plans && "no higher load is known to fail, so it may do better",
+    !latency && mayHoldMore(champion, findings) && "no higher load is known to fail, so it may do better",
   ];
   const evidence =
     latency || !above || above.evidence !== "interpolated" ? champion.evidence : above.evidence;

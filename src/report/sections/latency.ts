@@ -6,7 +6,7 @@ import { counted } from "../../domain/phrases.js";
 import { errorRateOf, loadOf, loadValueOf } from "../../domain/point.js";
 import { formatMetric, type SloTerm } from "../../domain/slo.js";
 import type { Prediction, Ranked } from "../../search/types.js";
-import type { Findings } from "../analysis/findings.js";
+import { type Findings, loneAblationOf } from "../analysis/findings.js";
 import { atLoad, championsOf, curveOf } from "../analysis/points.js";
 import { charts, type Section } from "../blocks.js";
 import { tell } from "../cell-words.js";
@@ -61,7 +61,7 @@ function predictionsAlong({ point }: Ranked, curve: Curve, findings: Findings): 
   const kind = loadOf(point)?.kind;
   const top = curve.findLast(({ ranked }) => errorRateOf(ranked.point) !== 1);
   const [first, last] = [curve[0]?.load, top?.load];
-  if (findings.source.ratesOnly || !first || !last || !kind || kind === "all-at-once") return [];
+  if (loneAblationOf(findings) || !first || !last || !kind || kind === "all-at-once") return [];
   const [low, high] = [curve.length < 3 ? first / 2 : first, top?.ranked.result === "fail" ? last : last * 2];
   const loads = Array.from({ length: BAND_STEPS }, (_, i) => low * (high / low) ** (i / (BAND_STEPS - 1)))
     .concat(curve.length <= BAND_STEPS ? curve.map(({ load }) => Math.min(load, high)) : [])
@@ -89,7 +89,7 @@ function chartOf(
     if (x === undefined || interval === undefined || !Number.isFinite(interval.high)) return [];
     return [{ x, y: interval.value * scale, low: interval.low * scale, high: interval.high * scale }];
   });
-  const isSimulated = findings.source.simulated || predictions[0]?.evidence === "simulated";
+  const model = predictions[0]?.evidence === "simulated" ? "simulated" : findings.source.words.curve;
   const unit = { latency: " (ms)", pass_rate: " (%)", error_rate: "", tok_s_per_user: "" }[term.kind];
   return {
     kind: "xy",
@@ -102,7 +102,7 @@ function chartOf(
     ],
     band,
     rule: { y: term.limit * scale, label: `SLO ${formatMetric(term, term.limit)}` },
-    legend: { ...resultLegend(findings), model: isSimulated ? "simulated" : "fitted", band: "90% interval" },
+    legend: { ...resultLegend(findings), model, band: "90% interval" },
   };
 }
 

@@ -7,7 +7,7 @@ import { loadValueOf } from "../../domain/point.js";
 import type { Ranked } from "../../search/types.js";
 import { type Alike, mergeAlike } from "../analysis/alike.js";
 import type { Findings } from "../analysis/findings.js";
-import { championsOf, isOverloaded, isWithinSlo, servedBy } from "../analysis/points.js";
+import { championsOf, isOverloaded, isPlanned, isWithinSlo, servedBy } from "../analysis/points.js";
 import { type Block, type Column, firstOf, list, note, type Section, table } from "../blocks.js";
 import { tell, variantsInWords } from "../cell-words.js";
 import { describe, fewOf, formatShare, pointColumns, RESULT_WORDS, SHARE_COLUMNS } from "../words.js";
@@ -23,7 +23,7 @@ const EVIDENCE: Column<Ranked> = ["Evidence", ({ evidence }) => evidence];
 
 export function runnersUpSection(findings: Findings): Section {
   const champions = championsOf(findings);
-  if (findings.source.plans) return planSection(champions, findings);
+  if (findings.source.planIn?.(findings.answer)) return planSection(champions, findings);
   const { best, nearestMiss } = findings.answer;
   const why: Column<Ranked> = [best ? "Why it lost" : "Why not", (ranked) => whyItLost(ranked, findings)];
   const rows = mergeAlike(best || nearestMiss ? champions.slice(1) : champions);
@@ -100,7 +100,7 @@ export function failuresSection(findings: Findings): Section {
   });
   const overloaded = findings.answer.ranking
     .filter(isOverloaded)
-    .filter(({ evidence }) => evidence !== "simulated" || findings.source.startsServers);
+    .filter(({ evidence }) => evidence !== "simulated" || findings.trials.some(findings.source.launchesFor));
   const overloads = [...group(overloaded, ({ cell }) => cell).values()].flatMap((points) => {
     const byLoad = sortBy(points, [({ point }) => loadValueOf(point)]);
     return [...group(byLoad, overloadOf)].map(([why, [first, ...higher]]) => {
@@ -132,7 +132,7 @@ function overloadOf({ reasons }: Ranked): string {
 
 export function pointsSection(findings: Findings): Section | undefined {
   const { ranking } = findings.answer;
-  if (findings.source.plans || ranking.length < 2) return undefined;
+  if (ranking.length < 2 || ranking.every((ranked) => isPlanned(ranked, findings))) return undefined;
   return {
     title: "Every point",
     blocks: table(

@@ -41,7 +41,7 @@ export function warningsSection(warnings: readonly string[]): Section {
 /** `saved` counts the rows of a replay table, or the cells of a space, on which no trial was spent. */
 export function spendingOf({ trials, candidates, source, nameOf }: Findings) {
   if (trials.length === 0) return undefined;
-  const tried = source.replays ? trials.length : new Set(trials.map(({ setup }) => nameOf(setup))).size;
+  const tried = source.countTried(trials.map(({ setup }) => nameOf(setup)));
   return {
     spent: trials.length,
     restarts: trials.filter(({ restarted }) => restarted).length,
@@ -55,14 +55,10 @@ export function trialsSection(findings: Findings): Section {
   const spent =
     spending &&
     [
-      counted(spending.spent, source.simulated ? "simulated trial" : "trial"),
-      source.startsServers && ` and ${counted(spending.restarts, "server start")}`,
-      cost?.gpu_minutes &&
-        `, for ${formatGpuTime(cost.gpu_minutes)}${source.simulated ? " (simulated)" : ""}`,
-      spending.saved > 0 &&
-        (source.replays
-          ? `, of ${counted(candidates, "recorded point")}`
-          : `; it tried ${formatNumber(candidates - spending.saved)} of ${counted(candidates, "cell")}`),
+      counted(spending.spent, source.words.trial),
+      trials.some(source.launchesFor) && ` and ${counted(spending.restarts, "server start")}`,
+      cost?.gpu_minutes && `, for ${formatGpuTime(cost.gpu_minutes)}${source.words.qualifier}`,
+      spending.saved > 0 && source.words.coverage(candidates - spending.saved, candidates),
       ".",
       stopReason && ` Why it stopped: ${stopReason.replace(/\.$/, "")}.`,
     ]
@@ -87,7 +83,7 @@ export function trialsSection(findings: Findings): Section {
           ["Trial", ({ id }) => String(id)],
           ["Cell", ({ setup }) => tell(setup, findings)],
           ...loadColumns<TrialRecord>(({ setup }) => setup),
-          [source.simulated ? "Simulated outcome" : "Outcome", outcomeOf],
+          [source.words.outcome, outcomeOf],
           ["Why it was chosen", ({ reason }) => reason],
         ],
         { limit: MOST.trials, rest: "journal.jsonl", folded: "Each trial, and why it was chosen" },
@@ -125,7 +121,7 @@ function progressChart(findings: Findings): XyChart | undefined {
     kind: "xy",
     title: "Best so far, by trial",
     x: { label: "Trial", tight: true, ticks: dots.map(({ x }) => x).filter((_, i) => i % every === 0) },
-    y: { label: objectiveTitle(findings) + (source.simulated ? " (simulated)" : "") },
+    y: { label: objectiveTitle(findings) + source.words.qualifier },
     dots,
     lines: [{ style: "steps", points: steps }],
     legend: { ...resultLegend(findings), steps: "best so far" },

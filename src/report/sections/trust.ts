@@ -5,7 +5,7 @@ import { maxBy } from "es-toolkit";
 import { counted, formatNumber } from "../../domain/phrases.js";
 import { MEASURE } from "../../trust/simulator-modes.js";
 import type { CellVerdict, ModeSummary, Trust } from "../../trust/types.js";
-import { type Findings, trustOf } from "../analysis/findings.js";
+import { type Findings, loneAblationOf, trustOf } from "../analysis/findings.js";
 import { charts, note, type Section, table, text } from "../blocks.js";
 import { retold } from "../cell-words.js";
 import type { Dot, XyChart } from "../chart.js";
@@ -23,7 +23,7 @@ export function trustSection(findings: Findings): Section | undefined {
   if (trust.modes.every(({ points }) => points === 0)) return undefined;
   const own = trust.cells.filter(({ inherited }) => !inherited);
   const trusted = own.filter(({ verdict }) => verdict !== MEASURE);
-  const truth = findings.source.simulated ? "the simulated engine" : "real runs";
+  const truth = findings.source.words.truth.sentence;
   const best = trust.cells.find(({ cell }) => cell === findings.answer.best?.cell);
   const tally =
     `Against ${truth}, the simulator earned trust in ${trusted.length} of ${counted(own.length, "cell")}.` +
@@ -64,7 +64,7 @@ export function trustSection(findings: Findings): Section | undefined {
         { limit: MOST_CELLS, rest: "artifacts/trust.csv", folded: "The verdict on each cell" },
       ),
     ],
-    brief: findings.source.ratesOnly ? [...modes, ...text(tally)] : undefined,
+    brief: loneAblationOf(findings) ? [...modes, ...text(tally)] : undefined,
   };
 }
 
@@ -92,9 +92,9 @@ function comparisonCharts({ rows, metricErrors }: Trust, { slo, source }: Findin
   const quantity = metric ? metric.replace(/_ms$/, " (ms)") : "pass rate (%)";
   return [...group(dots, ({ mode }) => mode)].map(([mode, members]) => ({
     kind: "xy",
-    title: `${mode}: simulated against ${source.simulated ? "the engine" : "real"}`,
+    title: `${mode}: simulated against ${source.words.truth.title}`,
     x: {
-      label: `${source.simulated ? "Simulated engine's" : "Real"} ${quantity}`,
+      label: `${source.words.truth.axis} ${quantity}`,
       log: Boolean(metric),
       domain,
     },

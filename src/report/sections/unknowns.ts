@@ -54,7 +54,7 @@ function doubt(best: Ranked, findings: Findings): Unknown | undefined {
   const deployment = deploymentOf(best.point, findings);
   const isLaunchable = "engine" in deployment && deployment.setup.model !== undefined;
   const kind = (isLaunchable && engineNameOf(deployment.engine.kind)) || DEFAULT_ENGINE;
-  const target = findings.source.live ? [] : isLaunchable ? ["--engine", kind] : ["--url", "URL"];
+  const target = findings.source.verifyFlags(isLaunchable ? ["--engine", kind] : ["--url", "URL"]);
   const what = `Whether this candidate holds the SLO${best.evidence === "simulated" ? " on a real server" : ""}`;
   const canSend = findings.scenario.input_len !== undefined && findings.scenario.output_len !== undefined;
   return canSend
@@ -92,7 +92,7 @@ function gap(best: Ranked, findings: Findings): Unknown | undefined {
     (other) => other.load > load.value && other.ranked.result !== "fail",
   );
   // A live search proves a load a little below those that it saw hold, on purpose.
-  if (unproven && findings.source.live && unproven.load < load.value * WIDE_GAP) return undefined;
+  if (unproven && findings.run.measuredAt && unproven.load < load.value * WIDE_GAP) return undefined;
   if (unproven) {
     const { point } = unproven.ranked;
     const what = `Whether this cell also holds ${formatLoad(point)}, which was measured but not proven`;
@@ -124,16 +124,17 @@ const EXPECTED = [
 
 function unstated({ answer, scenario, run, source }: Findings): Unknown | undefined {
   const point = (answer.best ?? answer.ranking[0])?.point;
-  if (point === undefined || !source.recorded) return undefined;
+  if (point === undefined) return undefined;
   const missing: (readonly [string, string, string])[] = EXPECTED.filter(
     ([key]) => (point[key] ?? scenario[key]) === undefined,
   );
   if (!statesGpus(point)) {
     missing.push(["gpus", "the GPU count (1 is assumed)", "N"]);
   }
-  if (missing.length === 0) return undefined;
-  const flags = missing.flatMap(([key, , blank]) => ["--set", `${key}=${blank}`]);
-  const names = missing.map(([, name]) => name);
+  const wanted = source.toAskFor(missing);
+  if (wanted.length === 0) return undefined;
+  const flags = wanted.flatMap(([key, , blank]) => ["--set", `${key}=${blank}`]);
+  const names = wanted.map(([, name]) => name);
   const line = shellLine([...repeatArgv(run.argv), ...flags]);
   return { what: `The data does not state ${joined(names, "or")}`, remedy: "If you know, say so", line };
 }

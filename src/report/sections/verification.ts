@@ -29,8 +29,8 @@ export interface SinceTuning {
 
 /** `findings` are those from before the verification. */
 export function sinceTuning(best: Ranked, now: Measurement | undefined, findings: Findings): SinceTuning {
-  const { slo, run, source } = findings;
-  const date = ((source.live && run.measuredAt) || lastDateOf(best.repeats))?.slice(0, 10);
+  const { slo, run } = findings;
+  const date = (run.measuredAt ?? lastDateOf(best.repeats))?.slice(0, 10);
   const before = { point: best.point, evidence: best.evidence, date };
   if (now === undefined) return { before };
   const ofItsCell = findings.measurements.filter(({ point }) => cellKey(point) === cellKey(best.point));

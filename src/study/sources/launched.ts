@@ -5,9 +5,10 @@ import { InputError } from "../../domain/errors.js";
 import type { Study } from "../../domain/study-schema.js";
 import { defaultSpace, engineNameOf } from "../../engines/registry.js";
 import { setupsOf } from "../../search/surrogate.js";
-import { candidatesIn, requireCandidates } from "../candidates.js";
+import { candidatesIn, requireCandidates, spaceOf } from "../candidates.js";
 import { requireWorkload, workloadFor } from "../subject.js";
 import type { TrialSource } from "../trial-source.js";
+import { DEFAULT_SOURCE, launchOnRestart, REAL_SERVERS } from "./defaults.js";
 
 /** Each is loaded only when it is used. */
 const LAUNCHERS = {
@@ -17,14 +18,23 @@ const LAUNCHERS = {
 };
 
 export const launched: TrialSource = {
+  ...DEFAULT_SOURCE,
+  ...REAL_SERVERS,
   name: "live",
-  live: true,
-  startsServers: true,
+  // Results from other GPUs still inform the models.
+  accepts: () => true,
+  engineFolder: resolve,
+  launchesFor: launchOnRestart,
   candidates: (run, known) =>
-    candidatesIn(run, known, {
-      engine: engineNameOf(known.study.engine?.kind),
-      engine_version: known.engineVersion,
-    }),
+    candidatesIn(
+      run,
+      known,
+      {
+        engine: engineNameOf(known.study.engine?.kind),
+        engine_version: known.engineVersion,
+      },
+      spaceOf(known.study, { onRealServers: true }),
+    ),
 
   /** What is installed may change, so the space that follows from it is stored with the study. */
   async settle(study, { scenario, trace }) {

@@ -1,14 +1,22 @@
 /** Trials on simulated servers. */
 import { candidatesIn, requireSimulation } from "../candidates.js";
 import type { TrialSource } from "../trial-source.js";
+import { DEFAULT_SOURCE, launchOnRestart, SIMULATED_WORDS, simulationWarnings } from "./defaults.js";
 import { simulatedMeasurer } from "./simulated-measurer.js";
 
 export const simulated: TrialSource = {
+  ...DEFAULT_SOURCE,
   name: "simulated",
-  simulated: true,
-  startsServers: true,
-  notice: "A simulated engine stood in for the GPUs. Every figure here is simulated.",
+  words: {
+    ...SIMULATED_WORDS,
+    notice: "A simulated engine stood in for the GPUs. Every figure here is simulated.",
+  },
   candidates: candidatesIn,
   check: requireSimulation,
   measurer: async ({ seed }, { problem }) => simulatedMeasurer(problem.context, seed),
+  launchesFor: launchOnRestart,
+  warnings: (answer, problem) => [
+    ...simulationWarnings(problem),
+    ...DEFAULT_SOURCE.warnings(answer, problem),
+  ],
 };

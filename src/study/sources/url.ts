@@ -3,11 +3,16 @@ import { InputError } from "../../domain/errors.js";
 import { candidatesIn, requireCandidates, statedLoad } from "../candidates.js";
 import { requireWorkload } from "../subject.js";
 import type { TrialSource } from "../trial-source.js";
+import { DEFAULT_SOURCE, REAL_SERVERS } from "./defaults.js";
 
 export const url: TrialSource = {
+  ...DEFAULT_SOURCE,
+  ...REAL_SERVERS,
   name: "url",
-  live: true,
-  whyNoCommand: "the server was already running, and its flags cannot be read",
+  words: {
+    ...REAL_SERVERS.words,
+    whyNoCommand: "the server was already running, and its flags cannot be read",
+  },
   candidates: (run, known) =>
     candidatesIn(run, known, { engine_version: known.engineVersion, gpus: known.study.gpus }, {}),
 
