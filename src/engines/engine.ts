@@ -84,11 +84,13 @@ type CacheCounter = "cacheQueries" | "cacheHits" | "connectorQueries" | "connect
 type DraftCounter = "drafts" | "draftTokens" | "acceptedTokens";
 type TrafficCounter =
   "requests" | "failures" | "aborts" | "promptTokens" | "outputTokens" | "transfers" | "failedTransfers";
+/** Replies to generation requests, by the server's HTTP layer: 2xx, 5xx or 429, and the other 4xx. They name no model. */
+type HttpCounter = "httpAnswers" | "httpFailures" | "httpRefusals";
 /** Named without `_bucket`. Latencies are in seconds; `tpot` has a sample for each request, and `itl` for each gap. */
 type Histogram = "ttft" | "tpot" | "itl" | "e2e" | "promptLengths" | "outputLengths";
-export type Metric = Gauge | CacheCounter | DraftCounter | TrafficCounter | Histogram;
+export type Metric = Gauge | CacheCounter | DraftCounter | TrafficCounter | HttpCounter | Histogram;
 
-/** The names of each figure on the server's Prometheus page, newest release first. A name may carry one label filter. */
+/** The names of each figure on the server's Prometheus page, newest release first. A name may carry one label filter, and an HTTP counter several. */
 export type MetricNames = Partial<Record<Metric, readonly string[]>>;
 
 /** What an engine's log says. */

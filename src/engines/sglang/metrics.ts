@@ -12,8 +12,14 @@ export const metrics: MetricNames = {
   failedTransfers: ["sglang:num_transfer_failed_reqs_total"],
   requests: ["sglang:num_requests_total"],
   aborts: ["sglang:num_aborted_requests_total"],
-  running: ["sglang:num_running_reqs"],
-  waiting: ["sglang:num_queue_reqs"],
+  httpAnswers: [
+    'sglang:http_responses_total{status_code=~"2..",endpoint=~".*/(completions|generate)",method!="GET"}',
+  ],
+  httpFailures: ['sglang:http_responses_total{status_code=~"5..|429",method!="GET"}'],
+  httpRefusals: ['sglang:http_responses_total{status_code=~"4..",status_code!="429",method!="GET"}'],
+  // Under priority scheduling, the series without a priority is the total of the others.
+  running: ['sglang:num_running_reqs{priority!~".+"}'],
+  waiting: ['sglang:num_queue_reqs{priority!~".+"}'],
   promptTokens: ["sglang:prompt_tokens_total"],
   outputTokens: ["sglang:generation_tokens_total"],
   promptLengths: ["sglang:prompt_tokens_histogram"],

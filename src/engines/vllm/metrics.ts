@@ -14,6 +14,11 @@ export const metrics: MetricNames = {
   requests: ['vllm:request_success_total{finished_reason=~"stop|length"}'],
   failures: ['vllm:request_success_total{finished_reason="error"}', "vllm:admission_rejections_total"],
   aborts: ['vllm:request_success_total{finished_reason="abort"}'],
+  httpAnswers: [
+    'http_requests_total{status=~"2..",handler=~".*/(completions|responses|messages)",method!="GET"}',
+  ],
+  httpFailures: ['http_requests_total{status=~"5..|429",method!="GET"}'],
+  httpRefusals: ['http_requests_total{status=~"4..",status!="429",handler!="none",method!="GET"}'],
   running: ["vllm:num_requests_running"],
   waiting: ["vllm:num_requests_waiting"],
   promptTokens: ["vllm:prompt_tokens_total"],
