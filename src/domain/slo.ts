@@ -1,4 +1,5 @@
 /** The SLO grammar: terms such as `ttft_p95<500`, joined by commas. */
+import { minBy } from "es-toolkit";
 import { InputError, nearestWord } from "./errors.js";
 import { formatNumber, formatPercent } from "./phrases.js";
 import { LATENCIES, type Latency, latencyKey } from "./point.js";
@@ -24,6 +25,11 @@ export interface RequestLimit extends Bound {
   readonly perTokenMs?: number;
 }
 
+/** The limit on the share of greedy tokens at which a cell clearly parts from the reference. */
+export interface DivergenceLimit extends Bound {
+  readonly kind: "divergence";
+}
+
 export interface Slo {
   /** Parses back to this SLO. The default error budget is left out. */
   readonly text: string;
@@ -31,11 +37,22 @@ export interface Slo {
   readonly terms: readonly SloTerm[];
   /** What a request must meet to count toward the `pass_rate` term. */
   readonly requestLimits: readonly RequestLimit[];
+  /** Only where it is stated; `divergenceLimitOf` supplies the default. No load bears on it, so it is not among `terms`. */
+  readonly divergence?: DivergenceLimit;
 }
 
-type Parsed = (SloTerm | RequestLimit) & Pick<RequestLimit, "perTokenMs">;
+type AnyBound = SloTerm | RequestLimit | DivergenceLimit;
+type Parsed = AnyBound & Pick<RequestLimit, "perTokenMs">;
 
 export const DEFAULT_ERROR_SHARE = 0.01;
+const DEFAULT_DIVERGENCE: DivergenceLimit = {
+  kind: "divergence",
+  name: "divergence",
+  key: "divergence",
+  operator: "<",
+  limit: 0.01,
+};
+const SHARES = ["error_rate", "pass_rate", "divergence"];
 const TERM = /^([^<>=]*?)\s*(<=|>=|<|>|=)\s*(.*)$/;
 const QUANTITY = /^(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)\s*(ms|s|%|)$/;
 const GROWTH = /^(.*?)(?<!\de)\+\s*(.*?)\s*\/\s*(?:tok|token|tokens)$/;
@@ -43,8 +60,7 @@ const LATENCY_NAME = /^(ttft|tpot|itl|e2e)l?(?:_(mean|avg|median|max|p\d+(?:\.\d
 const COMMON_NAMES = [
   ...LATENCIES.flatMap((latency) => ["mean", "p50", "p90", "p95", "p99"].map((part) => `${latency}_${part}`)),
   "tok_s_per_user",
-  "error_rate",
-  "pass_rate",
+  ...SHARES,
 ];
 
 export function parseSlo(source: string | readonly string[]): Slo {
@@ -55,7 +71,9 @@ export function parseSlo(source: string | readonly string[]): Slo {
     .filter(Boolean);
   if (parts.length === 0) throw new InputError("the SLO is empty; give one such as 'ttft_p95<500'");
   const parsed = withPassRateForGrowth(parts.map(parseTerm));
-  const terms = parsed.filter((bound): bound is SloTerm => "kind" in bound);
+  const isDivergence = (bound: AnyBound): bound is DivergenceLimit => bound.name === "divergence";
+  const divergence = minBy(parsed.filter(isDivergence), ({ limit }) => limit);
+  const terms = parsed.filter((bound): bound is SloTerm => "kind" in bound && !isDivergence(bound));
   const requestLimits = parsed.filter((bound): bound is RequestLimit => !("kind" in bound));
   const [first] = requestLimits;
   if (first && !terms.some((term) => term.kind === "pass_rate")) {
@@ -67,11 +85,20 @@ export function parseSlo(source: string | readonly string[]): Slo {
   }
   if (!terms.some((term) => term.kind === "error_rate"))
     terms.push(parseTerm(`error_rate<${DEFAULT_ERROR_SHARE}`) as SloTerm);
-  return { text: parsed.map(formatBound).join(","), terms, requestLimits };
+  return { text: parsed.map(formatBound).join(","), terms, requestLimits, ...(divergence && { divergence }) };
+}
+
+export function divergenceLimitOf(slo: Slo): DivergenceLimit {
+  return slo.divergence ?? DEFAULT_DIVERGENCE;
+}
+
+/** `divergence<=100%` accepts any answers, so they need not be asked for. */
+export function checksAnswers(slo: Slo): boolean {
+  return divergenceLimitOf(slo).limit < 1;
 }
 
 /** A percentile of a limit that grows is a share of requests: `ttft_p95<300+0.1/token` needs `pass_rate>=95%`. */
-function withPassRateForGrowth(parsed: readonly Parsed[]): readonly (SloTerm | RequestLimit)[] {
+function withPassRateForGrowth(parsed: readonly Parsed[]): readonly AnyBound[] {
   const growing = parsed.find((bound) => "kind" in bound && bound.perTokenMs !== undefined);
   if (!(growing && "statistic" in growing)) return parsed;
   const { latency, statistic, operator, limit, perTokenMs } = growing;
@@ -110,7 +137,7 @@ function parseTerm(text: string): Parsed {
 }
 
 /** `whole` is the term as it was written, for messages. */
-function parseFixedTerm(text: string, whole: string): SloTerm | RequestLimit {
+function parseFixedTerm(text: string, whole: string): AnyBound {
   const refuse = (cause: string) => new InputError(`SLO term "${whole}" ${cause}`);
   const plain = text.toLowerCase().replace("≤", "<=").replace("≥", ">=");
   const [, name = "", written, quantity = ""] = TERM.exec(plain) ?? [];
@@ -125,7 +152,7 @@ function parseFixedTerm(text: string, whole: string): SloTerm | RequestLimit {
   const [, latency, part] = LATENCY_NAME.exec(name) ?? [];
   if (latency === undefined && !COMMON_NAMES.includes(name)) {
     const nearest = nearestWord(name.replace(/^(p[\d.]+|mean)_(\w+)$/, "$2_$1"), COMMON_NAMES);
-    const choices = "use ttft, tpot, itl or e2e with _mean or _pNN, tok_s_per_user, error_rate or pass_rate";
+    const choices = "use ttft, tpot, itl or e2e with _mean or _pNN, tok_s_per_user, error_rate, pass_rate or divergence";
     throw refuse(`names an unknown metric; ${nearest ? `did you mean ${nearest}?` : choices}`);
   }
 
@@ -134,7 +161,7 @@ function parseFixedTerm(text: string, whole: string): SloTerm | RequestLimit {
   if (operator.startsWith(">") !== isFloor) throw refuse(`points the wrong way; use ${isFloor ? ">" : "<"}`);
 
   const [, digits, unit] = QUANTITY.exec(quantity) ?? [];
-  const isShare = name.endsWith("_rate");
+  const isShare = SHARES.includes(name);
   const units = latency ? ["", "ms", "s"] : isShare ? ["", "%"] : [""];
   if (unit === undefined || !units.includes(unit) || !Number.isFinite(Number(digits))) {
     const times = quantity.includes("+") ? "300+0.1/token" : "500, 500ms or 2s";
@@ -142,11 +169,13 @@ function parseFixedTerm(text: string, whole: string): SloTerm | RequestLimit {
   }
   const limit = Number((Number(digits) * (unit === "s" ? 1000 : unit === "%" ? 0.01 : 1)).toPrecision(12));
   if (isShare && limit > 1) throw refuse("is above 100%; write a share as 95% or 0.95");
-  if (name === "error_rate" && unit === "" && limit >= 0.5) {
-    throw refuse(`would let most requests fail; write ${digits}% if that is meant, or else ${limit * 100}%`);
+  const isFaultShare = isShare && !isFloor;
+  if (isFaultShare && unit === "" && limit >= 0.5) {
+    const harm = name === "error_rate" ? "most requests fail" : "most tokens differ";
+    throw refuse(`would let ${harm}; write ${digits}% if that is meant, or else ${limit * 100}%`);
   }
-  if (limit === 0 && name !== "error_rate") throw refuse("needs a limit above 0");
-  if (operator === "<" && limit === 0) throw refuse("can never hold; write error_rate<=0");
+  if (limit === 0 && !isFaultShare) throw refuse("needs a limit above 0");
+  if (operator === "<" && limit === 0) throw refuse(`can never hold; write ${name}<=0`);
   if (name === "pass_rate" && operator === ">" && limit === 1) throw refuse("can never hold; use >=");
 
   if (latency === undefined) return { kind: name as "error_rate", name, key: name, operator, limit };
@@ -180,7 +209,7 @@ function statisticOf(part: string): number | "mean" {
 
 /** As written in an SLO: `ttft_p95<500`, `error_rate<1%`. */
 export function formatBound({ name, operator, limit, perTokenMs }: Parsed): string {
-  if (name.endsWith("_rate")) return `${name}${operator}${Number((limit * 100).toPrecision(12))}%`;
+  if (SHARES.includes(name)) return `${name}${operator}${Number((limit * 100).toPrecision(12))}%`;
   return `${name}${operator}${limit}${perTokenMs ? `+${perTokenMs}/token` : ""}`;
 }
 
@@ -195,7 +224,7 @@ export function formatMetric(term: SloTerm, value: number): string {
   return term.kind === "tok_s_per_user" ? `${formatNumber(value)} tok/s` : formatPercent(value);
 }
 
-export function holds({ operator, limit }: SloTerm | RequestLimit, value: number): boolean {
+export function holds({ operator, limit }: AnyBound, value: number): boolean {
   if (value === limit) return operator.endsWith("=");
   return operator.startsWith("<") ? value < limit : value > limit;
 }
