@@ -42,6 +42,8 @@ export interface Knob {
   readonly onlyIf?: (cell: Readonly<Record<string, Value | undefined>>) => boolean;
   /** What a larger value does to the memory that each GPU needs. */
   readonly memory?: "grows" | "shrinks";
+  /** It sets a precision, so it can change the answers by more than rounding. `lossy.ts` tells which values do. */
+  readonly lossy?: true;
   /** The simulator models it. Calibration gives the values of any other knob factors of their own. */
   readonly simulated?: true;
   /** The values that a study with no `space` tries, where the engine and the GPUs allow them. */
@@ -90,6 +92,7 @@ export const KNOBS = {
     type: "text",
     words: "precision of the weights",
     phrase: "{} weights",
+    lossy: true,
     short: "{}",
     descriptive: true,
     simulated: true,
@@ -280,12 +283,13 @@ export const KNOBS = {
     simulated: true,
     onlyIf: speculates,
   },
-  quantization: { type: "text", words: "quantisation", simulated: true },
+  quantization: { type: "text", words: "quantisation", lossy: true, simulated: true },
   kv_cache_dtype: {
     type: "text",
     words: "precision of the KV cache",
     phrase: "{} KV cache",
     aliases: "kv_dtype",
+    lossy: true,
     simulated: true,
   },
   gpu_memory_utilization: {

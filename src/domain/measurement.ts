@@ -33,6 +33,8 @@ export const FAILURE_CAUSES = [
   "bad-flags",
   "crash",
   "timeout",
+  /** The server ran, but its answers part from the reference's, or score too low in the user's evaluation. */
+  "wrong-answers",
   /** The load generator was the bottleneck, so the trial says nothing about the server. */
   "invalid",
   /** The scheduler or the host failed. Retried, and never counted against the cell. */

@@ -1,3 +1,4 @@
+import type { AnswersReport, AnswersRequest } from "./answers.js";
 import type { FailureCause, Measurement } from "./measurement.js";
 import type { Setup } from "./point.js";
 import type { Slo } from "./slo.js";
@@ -17,11 +18,13 @@ export interface Trial<Given = Setup> {
   readonly requests?: number;
   /** It is part of a proof, or a verification, so the study's soak applies. */
   readonly proof?: boolean;
+  /** How slotune's own measurers check the server's answers. Another measurer may state `divergence` in its point. */
+  readonly answers?: AnswersRequest;
 }
 
 /** What a trial is doing. `done` and `total` count requests. */
 export type Phase =
-  | { readonly name: "queued" | "starting" | "warming" }
+  | { readonly name: "queued" | "starting" | "warming" | "checking" }
   | { readonly name: "measuring"; readonly done: number; readonly total?: number };
 export type OnPhase = (phase: Phase) => void;
 
@@ -46,6 +49,7 @@ export interface Failure extends Durations {
 export interface Measured extends Measurement, Durations {
   readonly kind: "measured";
   readonly warnings?: readonly string[];
+  readonly answers?: AnswersReport;
 }
 
 export type Outcome = Measured | Failure;

@@ -86,6 +86,7 @@ export const RESULT_KEYS = [
   "draft_acceptance",
   "draft_acceptance_length",
   "kv_transferred_share",
+  "divergence",
 ] as const;
 
 /** Where a point came from. Notes never set points apart. A `doubt` says why the point can prove nothing. */

@@ -152,7 +152,8 @@ function parseFixedTerm(text: string, whole: string): AnyBound {
   const [, latency, part] = LATENCY_NAME.exec(name) ?? [];
   if (latency === undefined && !COMMON_NAMES.includes(name)) {
     const nearest = nearestWord(name.replace(/^(p[\d.]+|mean)_(\w+)$/, "$2_$1"), COMMON_NAMES);
-    const choices = "use ttft, tpot, itl or e2e with _mean or _pNN, tok_s_per_user, error_rate, pass_rate or divergence";
+    const choices =
+      "use ttft, tpot, itl or e2e with _mean or _pNN, tok_s_per_user, error_rate, pass_rate or divergence";
     throw refuse(`names an unknown metric; ${nearest ? `did you mean ${nearest}?` : choices}`);
   }
 

@@ -118,6 +118,12 @@ const launcherSchema = z.strictObject({
   ...kubernetesKeys,
 });
 
+const accuracySchema = z.strictObject({
+  command: words.min(1).describe("Your evaluation. It gets {url} and {model}, and prints a score last."),
+  max_loss: z.number().min(0).optional().describe("How far below the reference's score the winner's may be."),
+  timeout: duration.optional().describe("The longest that one evaluation may take."),
+});
+
 const trustSchema = z.strictObject({
   mode: z.enum(["auto", "always", "never"]).optional(),
   pass_rate_tolerance: z.number().min(0).max(1).optional(),
@@ -137,6 +143,7 @@ export const studySchema = z.strictObject({
     .describe("One kind of GPU, or several to choose among."),
   gpus: count.optional().describe("The most GPUs that may be used."),
   slo: oneOrMany(text).optional(),
+  accuracy: accuracySchema.optional(),
   objective: z.enum(OBJECTIVES).optional(),
   seed: z.int().optional(),
   workload: workloadSchema.optional(),

@@ -32,6 +32,8 @@ export type Candidates =
       readonly load: LoadRange;
       /** The cell that is the user's current configuration. */
       readonly baseline?: Setup;
+      /** The cell whose answers the others must give. It may be recommended only if it is among `cells`. */
+      readonly reference?: Setup;
     };
 
 export interface Problem {

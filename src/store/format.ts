@@ -5,6 +5,7 @@
 import { isTypedArray } from "es-toolkit";
 import { z } from "zod";
 import type { AblationRow, InterferenceRow } from "../domain/analysis-rows.js";
+import { answersReportSchema } from "../domain/answers.js";
 import { FAILURE_CAUSES } from "../domain/measurement.js";
 import type { Point, Setup } from "../domain/point.js";
 import { studySchema, valueSchema } from "../domain/study-schema.js";
@@ -46,6 +47,7 @@ const outcomeSchema = z.discriminatedUnion("kind", [
     kind: z.literal("measured"),
     ...durations,
     warnings: z.array(z.string()).readonly().optional(),
+    answers: answersReportSchema.optional(),
   }),
   z.object({
     kind: z.literal("failed"),
@@ -79,6 +81,8 @@ export const eventSchema = z.discriminatedUnion("event", [
     reason: z.string(),
     restarted: z.boolean(),
     requests: z.int().optional(),
+    /** Its replies are to be the reference's. A cell `outside` the space is launched only for them. */
+    reference: z.enum(["inside", "outside"]).optional(),
   }),
   /** `clock_ms` is the run's working time so far, over all its resumptions. */
   z.object({ event: z.literal("told"), id: z.int(), clock_ms: z.number(), at, outcome: outcomeSchema }),

@@ -97,8 +97,9 @@ function toldIn(events: readonly Event[]): Told[] {
 
 export function measurementsOf(trials: readonly Told[]): Recorded[] {
   const compiling = new Set(trials.filter(({ outcome }) => outcome.compiled).map(({ launch }) => launch));
-  return trials.flatMap(({ outcome, purpose, launch, requests }) => {
-    if (outcome.kind !== "measured") return [];
+  return trials.flatMap(({ outcome, purpose, launch, requests, reference }) => {
+    // A reference from outside the space must never be recommended.
+    if (outcome.kind !== "measured" || reference === "outside") return [];
     const { point, timings } = outcome;
     // A trial as short as the search asked for must not be taken as stated, even if its measurer does not call it live.
     const basis = outcome.basis ?? (requests && timings?.ttftMs.length === requests ? "live" : undefined);

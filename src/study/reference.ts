@@ -31,10 +31,7 @@ export function defaultReference(options: ReferenceOptions): Cell | undefined {
   const listed = Object.entries(values).filter(([knob]) => PARALLEL_KNOBS.includes(knob));
   const bySize = (layouts: Cell[]) => layouts.sort((a, b) => gpusOf(a) - gpusOf(b));
   // The space's own layouts come first, because a reference that may win costs no extra launch.
-  const layouts = [
-    ...bySize(cellsOf(Object.fromEntries(listed))),
-    ...KNOBS.tp.tries.map((tp) => ({ tp })),
-  ];
+  const layouts = [...bySize(cellsOf(Object.fromEntries(listed))), ...KNOBS.tp.tries.map((tp) => ({ tp }))];
   return layouts
     .map((layout): Cell => ({ ...plain, ...layout }))
     .find((cell) => {
@@ -58,5 +55,8 @@ function plainValue(
   if (row) return row.off && row.type !== "flag" ? row.off.value : nearest[knob];
   // A flag with one value is part of every cell's command, as `engine.args` is.
   if (choices.length === 1) return choices[0];
-  return choices.find((choice) => choice === engineDefaults[knob]) ?? choices.find((choice) => UNSET.test(String(choice)));
+  return (
+    choices.find((choice) => choice === engineDefaults[knob]) ??
+    choices.find((choice) => UNSET.test(String(choice)))
+  );
 }
