@@ -6,6 +6,7 @@ import { type Judgement, judgeAll } from "../judge/judge.js";
 import type { RunData } from "../store/directory.js";
 import { currentMeasurements, measurementsOf, passed, type State, type Told } from "../store/state.js";
 import type { Evidence } from "../study/trial-source.js";
+import { withAnswersJudged } from "./answer-check.js";
 
 /** Imported points, then the results of trials. */
 export function allMeasurements(run: RunData, state: State, slo: Slo): Measurement[] {
@@ -13,7 +14,8 @@ export function allMeasurements(run: RunData, state: State, slo: Slo): Measureme
 }
 
 export function judgeEvidence(run: RunData, state: State, slo: Slo): Judgement[] {
-  return judgeAll(run.source.weigh(evidenceOf(state, slo)).contenders, slo).map((judgement) =>
+  const judgements = judgeAll(run.source.weigh(evidenceOf(state, slo)).contenders, slo);
+  return withAnswersJudged(judgements, state, slo).map((judgement) =>
     judgement.result === "pass" && hasUnreadRepeats(run, judgement)
       ? { ...judgement, result: "likely", reasons: ["the table has repeats of it that no trial has read"] }
       : judgement,

@@ -1,14 +1,16 @@
 /** What a run does next: its baseline, then what the search proposes, within the budget. */
-import { minBy, sumBy } from "es-toolkit";
+import { minBy, partition, sumBy, uniqBy } from "es-toolkit";
 import { cellKey } from "../domain/cell.js";
 import { durationMs } from "../domain/duration.js";
 import { counted } from "../domain/phrases.js";
 import { gpusOf, type Point, type Setup, setupOf } from "../domain/point.js";
+import { parseSlo } from "../domain/slo.js";
 import { median } from "../math/stats.js";
 import { answerOf } from "../search/answer.js";
 import { ECONOMY } from "../search/priors.js";
 import { propose } from "../search/propose.js";
 import type { History, Problem, Proposal } from "../search/types.js";
+import { rejectionsOf } from "../store/answers.js";
 import type { RunData } from "../store/directory.js";
 import { type Asked, currentMeasurements, measurementsOf, type State } from "../store/state.js";
 import { hasUnreadRepeats } from "./evidence.js";
@@ -32,16 +34,28 @@ export function historyOf(state: State, running: readonly Setup[] = []): History
   // The first trials were asked for before the server had told its version.
   const dated = (setup: Setup) => (version === undefined ? setup : { engine_version: version, ...setup });
   const startups = startupsOf(state.trials.filter(({ outcome }) => outcome.kind === "measured"));
+  const searched = state.trials.filter(({ reference }) => reference !== "outside");
+  const rejections = rejectionsOf(state.trials, parseSlo(state.study.slo ?? []), state.study);
+  const [rejected, sound] = partition(
+    [...state.imported, ...measurementsOf(searched)],
+    ({ point }) => rejections.size > 0 && rejections.has(cellKey(point)),
+  );
   return {
-    measurements: [...state.imported, ...measurementsOf(state.trials)],
-    failures: state.trials.flatMap(({ id, setup, outcome }) =>
-      outcome.kind === "failed" && id > state.forgivenThrough
-        ? [{ setup, cause: outcome.cause, compiled: outcome.compiled }]
-        : [],
-    ),
+    measurements: sound,
+    failures: [
+      ...searched.flatMap(({ id, setup, outcome }) =>
+        outcome.kind === "failed" && id > state.forgivenThrough
+          ? [{ setup, cause: outcome.cause, compiled: outcome.compiled }]
+          : [],
+      ),
+      ...uniqBy(rejected, ({ point }) => cellKey(point)).map(({ point }) => ({
+        setup: setupOf(point),
+        cause: "wrong-answers" as const,
+      })),
+    ],
     pending: state.pending.map(({ setup }) => dated(setup)),
     running: running.map(dated),
-    asked: state.trials.length + state.pending.length,
+    asked: searched.length + state.pending.length,
     startupSeconds: startups.length > 0 ? median(startups) : undefined,
   };
 }

@@ -48,4 +48,6 @@ export interface AnswersRequest {
   readonly check?: "record" | ReferenceAnswers | "alone";
   /** The user's evaluation, to run after the load. */
   readonly evaluation?: { readonly command: readonly string[]; readonly timeout?: string };
+  /** The reference is evaluated even where it misses the SLO. */
+  readonly isReference?: boolean;
 }

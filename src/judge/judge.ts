@@ -24,6 +24,7 @@ import {
 import { mean, median } from "../math/stats.js";
 import { proves } from "./bound.js";
 import { decide } from "./confidence.js";
+import { divergenceFault, divergenceFaults, worstDivergence } from "./divergence.js";
 import { type Reading, readTerm, tooFewRequests } from "./metric-reading.js";
 import { isSaturated, lacksTokens } from "./saturation.js";
 import { unsteadiness } from "./stability.js";
@@ -62,7 +63,17 @@ const BEST_TO_WORST: readonly Result[] = ["pass", "likely", "unknown", "fail"];
 /** One judgement for each cell and load, in order of first appearance. All must be of one scenario. */
 export function judgeAll(measurements: readonly Measurement[], slo: Slo): Judgement[] {
   const groups = group(measurements, ({ point, basis }) => `${basis} ${setupKey(point)}`);
-  return [...groups.values()].map((repeats) => judge(repeats, slo));
+  const faultOf = divergenceFaults(measurements, slo);
+  return [...groups.values()].map((repeats) => {
+    const judgement = judge(repeats, slo);
+    const fault = faultOf(judgement.point);
+    return fault === undefined ? judgement : failed(judgement, fault);
+  });
+}
+
+/** The judgement of a point whose cell fails at any load, for this reason. */
+export function failed(judgement: Judgement, reason: string): Judgement {
+  return { ...judgement, result: "fail", reasons: [reason] };
 }
 
 export function judge(measurements: readonly Measurement[], slo: Slo): Judgement {
@@ -80,6 +91,9 @@ export function judge(measurements: readonly Measurement[], slo: Slo): Judgement
   const findings = terms
     .filter((entry) => entry.check.result !== "pass")
     .map((entry): [Result, string] => [entry.check.result, explain(entry.check, entry.readings)]);
+
+  const wrongAnswers = divergenceFault(repeats, slo);
+  if (wrongAnswers) findings.push(["fail", wrongAnswers]);
 
   const behind = repeats.filter((repeat) => isSaturated(repeat.point)).length;
   const saturated = behind * 2 >= repeats.length;
@@ -147,6 +161,8 @@ export function combineRepeats(repeats: readonly Measurement[]): Measurement {
     const isTotal = ["num_requests", "failed_requests", "duration_s"].includes(key);
     if (values.length > 0) results[key] = isTotal ? values.reduce((a, b) => a + b) : median(values);
   }
+  const divergence = worstDivergence(repeats);
+  if (divergence !== undefined) results.divergence = divergence;
   const errorRates = repeats.map(({ point }) => errorRateOf(point));
   const isCounted = repeats.every(
     ({ point }) => point.num_requests !== undefined && point.error_rate === undefined,

@@ -14,13 +14,13 @@ const DEFAULT_MAX_LOSS = 0.01;
 export interface Answered {
   readonly setup: Setup;
   readonly outcome: Outcome;
+  /** Present on a trial that was run as the reference. */
+  readonly reference?: string;
 }
 
 export interface Reference {
   readonly setup: Setup;
   readonly answers: ReferenceAnswers;
-  /** In the user's evaluation. */
-  readonly score?: number;
 }
 
 export function reportOf({ outcome }: Answered): AnswersReport {
@@ -30,10 +30,17 @@ export function reportOf({ outcome }: Answered): AnswersReport {
 /** The first trial that recorded replies fit to compare with. */
 export function referenceOf(trials: readonly Answered[]): Reference | undefined {
   for (const trial of trials) {
-    const { reference: answers, score } = reportOf(trial);
-    if (answers) return { setup: trial.setup, answers, score };
+    const { reference: answers } = reportOf(trial);
+    if (answers) return { setup: trial.setup, answers };
   }
   return undefined;
+}
+
+export function referenceScoreOf(trials: readonly Answered[]): number | undefined {
+  return trials
+    .filter(({ reference }) => reference)
+    .map((trial) => reportOf(trial).score)
+    .find(isNotNil);
 }
 
 /** The score that a cell got in the user's evaluation, which runs once for a cell. */
@@ -51,7 +58,7 @@ export function rejectionsOf(
   slo: Slo,
   { accuracy }: Study,
 ): Map<string, string> {
-  const reference = referenceOf(trials);
+  const [reference, expected] = [referenceOf(trials), referenceScoreOf(trials)];
   const faultIn = (own: readonly Answered[]) => {
     const measured = own.flatMap(({ outcome }) => (outcome.kind === "measured" ? outcome : []));
     const reports = own.map(reportOf);
@@ -59,7 +66,7 @@ export function rejectionsOf(
       // With no sound reference to set against them, senseless replies are only a doubt.
       ...(reference ? reports.map(({ fault }) => fault) : []),
       divergenceFault(measured, slo),
-      ...reports.map((report) => accuracyFault(report, reference?.score, accuracy?.max_loss)),
+      ...reports.map((report) => accuracyFault(report, expected, accuracy?.max_loss)),
     ];
     return faults.find(isNotNil);
   };

@@ -18,14 +18,13 @@ import { cellsOf, type LoadRange, listsOf, type Space } from "../domain/space.js
 import type { Study } from "../domain/study-schema.js";
 import { DEFAULT_ENGINE, defaultKnobs, defaultSpace, namedAs } from "../engines/registry.js";
 import { setupsOf } from "../search/surrogate.js";
-import type { Candidates, Problem } from "../search/types.js";
+import type { Candidates, Grid, Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
 import { customGpuOf, describeHardware, gpuNameOf, gpuNamesOf } from "./hardware.js";
+import { defaultReference, UNSET } from "./reference.js";
 import { matchesValue, withinLimits } from "./select-points.js";
-import { completed, requireWorkload } from "./subject.js";
+import { completed, contextOf, requireWorkload } from "./subject.js";
 import type { Known, ResolvedStudy } from "./trial-source.js";
-
-const UNSET = /^(false|off|no|none|0|auto|default)$/i;
 
 /** The cells that were measured and those of the study's space, which share what all the points agree on. */
 export function candidatesAroundResults(run: ResolvedStudy, { study, imported }: Known): Candidates {
@@ -64,9 +63,27 @@ export function candidatesIn(
   const defaults = mapValues(values, (choices, knob) =>
     nearestDefault(knob, choices, engineDefaults(study)[knob]),
   );
-  const cells = allowed([...cellsOf(space).map(asMeasured), ...own, asMeasured(defaults)], run, study);
+  // The `where` filters choose what may win, so they do not bind the reference.
+  const unfiltered = (cell: Point) => allowedSetup(asMeasured(cell), run, { ...study, where: undefined });
+  const plain = defaultReference({
+    values,
+    nearest: defaults,
+    engineDefaults: engineDefaults(study),
+    engine: study.engine,
+    context: contextOf(study, run, run.modelConfig),
+    setupOf: unfiltered,
+  });
+  // A very large space is listed by a sample, which must hold these.
+  const notable = [defaults, ...(plain && isIn(values, plain) ? [plain] : [])].map(asMeasured);
+  const cells = allowed([...cellsOf(space).map(asMeasured), ...own, ...notable], run, study);
+  const reference = baseline ?? (plain && unfiltered(plain));
   const load = statedLoad(study) ?? measuredLoad(points) ?? { kind: "rate" };
-  return { kind: "space", cells, grid: { values, defaults, setupOf: setupFor }, load, baseline };
+  return { kind: "space", cells, grid: { values, defaults, setupOf: setupFor }, load, baseline, reference };
+}
+
+function isIn(values: Grid["values"], cell: Cell): boolean {
+  const knobs = Object.entries(canonical(cell));
+  return knobs.every(([knob, value]) => value !== undefined && values[knob]?.includes(value));
 }
 
 function allowedSetup(cell: Point, { scenario }: ResolvedStudy, study: Study): Setup | undefined {

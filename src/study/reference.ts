@@ -11,7 +11,7 @@ import { wordsOf } from "../engines/command.js";
 import { placeholdersIn } from "../engines/placeholders.js";
 
 /** Values by which an engine's own flag is left to the engine. */
-const UNSET = /^(false|off|no|none|0|auto|default)$/i;
+export const UNSET = /^(false|off|no|none|0|auto|default)$/i;
 
 export interface ReferenceOptions {
   /** The space's values for each knob, and the one among them that is nearest to the engine's default. */
