@@ -21,5 +21,5 @@ engine:
   args: [--ctx-size, 2048, --threads, 1, --cache-ram, 0, --offline, --metrics]
 
 trial:
-  time: 60s # at most; a trial ends as soon as its requests decide the SLO
+  time: 60s # the longest trial, and so the length of the proof, which otherwise takes 5m
 budget: { trials: 12 }

@@ -32,7 +32,7 @@ engine:
   #   HF_TOKEN: ${TEAM_HF_TOKEN}
 
 trial:
-  time: 5m # at most; a trial ends as soon as its requests decide the SLO
+  time: 10m # the longest trial; most are much shorter, and the proof takes at least 5m
 parallel: 2 # cells side by side, each on GPUs of its own
 budget: { trials: 24, time: 4h }
 

@@ -14,6 +14,7 @@ import { type SinceTuning, sinceTuning } from "../report/sections/verification.j
 import type { Status } from "../search/types.js";
 import { type Asked, stateOf } from "../store/state.js";
 import { sourceOf } from "../study/sources/choose-source.js";
+import { overrideStudy } from "../study/study-file.js";
 import { findingsOf } from "./findings.js";
 import { measurerFor } from "./measurers.js";
 import { runTrial } from "./trial-loop.js";
@@ -31,10 +32,10 @@ export interface Verification extends SinceTuning {
   readonly warnings: readonly string[];
 }
 
-/** `target` names an engine or a URL to measure with, in place of the run's own. */
+/** `target` names an engine or a URL to measure with, in place of the run's own, and may change `trial`. */
 export function verifyRun(
   directory: string,
-  target: Pick<Study, "engine" | "url">,
+  target: Pick<Study, "engine" | "url" | "trial">,
   options: RunOptions,
 ): Promise<Verification> {
   return withRun(directory, async (run) => {
@@ -54,7 +55,8 @@ export function verifyRun(
     const engine = target.engine ? { ...own, ...target.engine } : target.url ? undefined : own;
     const url = target.engine ? undefined : (target.url ?? study.url);
     const launcher = engine ? study.launcher : undefined;
-    const live = { ...study, engine, url, launcher, replay: undefined, parallel: 1 };
+    const trialConfig = overrideStudy(study, { trial: target.trial }).trial;
+    const live = { ...study, trial: trialConfig, engine, url, launcher, replay: undefined, parallel: 1 };
     const measurer =
       options.measurer ??
       (await measurerFor(run, { study: live, source: sourceOf(live) }, directory, options));

@@ -1,6 +1,6 @@
 /** Why a run proves nothing of what was asked for (its doubts), and what else its reader should know (its warnings). */
 import { greatest, group } from "d3-array";
-import { compact, isNotNil } from "es-toolkit";
+import { compact, isNotNil, range } from "es-toolkit";
 import { hasConnector } from "../domain/cell.js";
 import { counted, formatNumber, formatPercent } from "../domain/phrases.js";
 import { isPair, speculates } from "../domain/serving.js";
@@ -21,7 +21,7 @@ const LENGTH_TOLERANCE = { words: 0.02, dataset: 0.25 };
 const OTHER_WORKLOAD = 0.1;
 /** Fresh prompts still share a chat template, and a preempted request finds its own blocks. */
 const EXPECTED_HIT_RATE = 0.1;
-/** The shortest end of a soak that is checked by itself. Each further one is twice as long. */
+/** The shortest end of a proof that is checked by itself. Each further one is twice as long. */
 const SHORTEST_END = 32;
 
 /** Each is a clause that follows "unproven, because". `model` is absent for a server that was launched with it. */
@@ -37,7 +37,7 @@ export function doubtsOf(run: Run, target: Target, model: string | undefined): s
     (speculates(setup) || server.acceptanceLength !== undefined) &&
       !target.dataset &&
       "speculation was measured on random words, which say nothing of real acceptance (give --dataset FILE)",
-    slowEnd(run),
+    run.isProof && (shortProof(run) ?? slowEnd(run)),
   ]);
 }
 
@@ -96,11 +96,24 @@ function shortPrompts({ measured }: Run, { dataset }: Target): string | undefine
   return `its prompts, as the server counted them, had about ${formatPercent(share)} of the tokens sent`;
 }
 
-/** A server that slows down late in a soak can still pass over the whole of it. */
-function slowEnd({ measured, slo, soakMs }: Run): string | undefined {
-  if (!slo || !soakMs) return undefined;
+function shortProof({ measured, endedEarly, fewest = 0 }: Run): string | undefined {
+  if (endedEarly) return "its proof was stopped early, as the server fell behind";
+  if (measured.length >= fewest) return undefined;
+  return (
+    `its proof had ${counted(measured.length, "request")}, and ${formatNumber(fewest)} are needed to show a steady ` +
+    "state with so many in flight (raise trial.time or trial.max_requests)"
+  );
+}
+
+/**
+ * A server that slows down late in a proof can still pass over the whole of it. Where an earlier stretch missed too,
+ * the end is only one more burst, and the bound on the whole allows for those.
+ */
+function slowEnd({ measured, slo }: Run): string | undefined {
+  if (!slo) return undefined;
   for (let count = SHORTEST_END; count < measured.length; count *= 2) {
-    if (decide(timingsOf(measured.slice(-count)), slo) === "fail")
+    const misses = (end: number) => decide(timingsOf(measured.slice(end - count, end)), slo) === "fail";
+    if (misses(measured.length) && !range(count, measured.length - count + 1, count).some(misses))
       return `the last ${counted(count, "request")} of its soak clearly missed the SLO`;
   }
   return undefined;

@@ -20,6 +20,10 @@ export class ChunkTimes {
 
   constructor(private readonly onChunk: ChunkListener | undefined) {}
 
+  get hasText(): boolean {
+    return this.opening !== undefined;
+  }
+
   /** A token may have no text, so `chars` may be 0. */
   add(atMs: number, chars: number): void {
     const { opening, chunks } = this;

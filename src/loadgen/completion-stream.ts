@@ -12,6 +12,8 @@ import type { Client } from "./client.js";
 const MOST_EVENT_CHARS = 2 ** 22;
 /** How long a server gets to close a stream that it has marked as done. */
 const LINGER_MS = 1000;
+/** Any character that a reader can see. */
+const VISIBLE = /[^\s\p{Cf}\p{Cc}]/u;
 const FAILED_FINISH = /abort|error|cancel|timeout|content_filter/;
 
 export interface StreamError {
@@ -158,7 +160,9 @@ class ReplyReader {
     if (reasoning) this.showsReasoning = true;
     const words = text || delta?.content || reasoning;
     const call = Array.isArray(delta?.tool_calls) && delta.tool_calls[0];
-    const chars = words ? String(words).length : call ? 1 : 0;
+    // Gateways send spaces to keep a connection open, so white space that precedes the reply is an empty chunk.
+    const isText = words && (this.times.hasText || VISIBLE.test(String(words)));
+    const chars = isText ? String(words).length : call ? 1 : 0;
     // A token may have no text, but a chunk that opens or closes the stream has no token unless it has text.
     if (chars > 0 || !(finished || (delta?.role && this.times.chunks === 0))) this.times.add(atMs, chars);
     else if (finished) this.times.lastMs = atMs;

@@ -24,8 +24,11 @@ export interface Run {
   readonly isSteady: boolean;
   /** Most replies came at once, so their TPOT is unknown. */
   readonly isBuffered: boolean;
-  /** How long it soaked, where that was asked for. */
-  readonly soakMs?: number;
+  readonly isProof?: boolean;
+  /** It was stopped before it had held its load for as long as a proof must. */
+  readonly endedEarly?: boolean;
+  /** The fewest requests that span enough lifetimes to show a steady state. */
+  readonly fewest?: number;
   readonly busyShare: number;
   readonly server: ServerFigures;
 }

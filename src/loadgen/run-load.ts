@@ -101,7 +101,7 @@ async function measure(options: LoadOptions, signal: AbortSignal): Promise<Outco
     load: plan.load,
     workload,
     slo,
-    soakMs: rule?.soakMs,
+    isProof: options.proof,
     ...sent,
     server,
   };
@@ -184,11 +184,10 @@ async function send(
   };
   sender.start(plannedRequests(plan, target.salt), rule ? undefined : plan.round);
   try {
-    const { measured, isSteady } = await (rule ? measureUntilStop(sender, rule, onLook) : drain());
+    const sent = await (rule ? measureUntilStop(sender, rule, onLook) : drain());
     return {
-      measured,
-      isSteady,
-      ...finalTimingsOf(measured, sender.gaps.values()),
+      ...sent,
+      ...finalTimingsOf(sent.measured, sender.gaps.values()),
       busyShare: sender.lag.busyShare(),
     };
   } finally {

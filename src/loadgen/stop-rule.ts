@@ -5,6 +5,7 @@
 
 import { durationMs } from "../domain/duration.js";
 import type { Load } from "../domain/point.js";
+import { LEAST_LIFETIMES, proofSeconds } from "../domain/proof-length.js";
 import type { Slo } from "../domain/slo.js";
 import type { TrialConfig } from "../domain/study-schema.js";
 import { timedTrace, type Workload } from "../domain/workload.js";
@@ -21,8 +22,8 @@ const LONGEST_DEFAULT_TIME_MS = 15 * 60_000;
 const MOST_PROOF_LENGTHS = 5;
 /** A repeat needs this many times the requests of a proof to pass, so that it can catch rare bursts. */
 const REPEAT_LENGTH = 3;
-/** A pass needs this many times the requests that are in flight together, since their latencies are correlated. */
-const TURNOVERS = 3;
+/** An open loop that is still filling after this many lifetimes of its first requests is overloaded, not cold. */
+const MOST_WARMUP_LIFETIMES = 5;
 /** Arrival noise is √n requests. A queue of this many times that is no longer noise. */
 const QUEUE_SIGMAS = 4;
 /** A server silent for this long has hung. It is twice the longest prefill in prefill-interference.json. */
@@ -41,7 +42,7 @@ export interface TrialLength {
   readonly repeat?: number;
   /** The requests to measure, chosen beforehand. The trial then ends sooner only if it clearly fails. */
   readonly wanted?: number;
-  /** It is part of a proof, so it lasts for `trial.soak`, and covers a trace whatever is `wanted`. */
+  /** It is part of a proof, so it lasts for `proofSeconds`, and covers a trace whatever is `wanted`. */
   readonly proof?: boolean;
 }
 
@@ -55,11 +56,15 @@ export function stopRuleFor(
   const clients = load.kind === "concurrency" ? load.value : 0;
   const rate = load.kind === "rate" ? load.value : Number.POSITIVE_INFINITY;
   const recorded = timedTrace(workload)?.requests.length;
-  const soakMs = proof && trial.soak ? durationMs(trial.soak) : 0;
+  const soakMs = proof ? 1000 * proofSeconds(trial) : 0;
 
   const longest =
-    trial.max_requests ?? Math.max(MOST_PROOF_LENGTHS * needed, minRequests, (TURNOVERS + 1) * clients);
-  const floor = Math.max(minRequests, TURNOVERS * clients, proof ? Math.min(recorded ?? 0, longest) : 0);
+    trial.max_requests ?? Math.max(MOST_PROOF_LENGTHS * needed, minRequests, (LEAST_LIFETIMES + 1) * clients);
+  const floor = Math.max(
+    minRequests,
+    LEAST_LIFETIMES * clients,
+    proof ? Math.min(recorded ?? 0, longest) : 0,
+  );
   const maxRequests = wanted
     ? Math.min(trial.max_requests ?? Number.POSITIVE_INFINITY, Math.max(Math.ceil(wanted), floor))
     : longest;
@@ -82,6 +87,11 @@ export function stopRuleFor(
     minRequests,
     maxRequests,
     timeMs,
+    /** The limits that the study states. The defaults above grow where requests live long, but these do not. */
+    stated: {
+      requests: trial.max_requests ?? Number.POSITIVE_INFINITY,
+      timeMs: trial.time ? timeMs : Number.POSITIVE_INFINITY,
+    },
     soakMs,
     /** Requests in one round of the plan. */
     round,
@@ -110,30 +120,41 @@ export async function measureUntilStop(
   rule: StopRule,
   onLook: (records: readonly RequestRecord[]) => void,
 ) {
+  const coldMs = performance.now();
   const first = await warmUp(sender, rule);
   const startMs = performance.now();
+  const fewest = LEAST_LIFETIMES * sender.inFlight;
+  const maxRequests = Math.min(rule.stated.requests, Math.max(rule.maxRequests, fewest));
+  // The warm-up took at least one lifetime.
+  const timeMs = Math.min(
+    rule.stated.timeMs,
+    Math.max(rule.timeMs, (LEAST_LIFETIMES + 1) * (startMs - coldMs)),
+  );
   onLook([]);
-  let stop: { count: number; reason: "decided" | "limit" | "overloaded" } | undefined;
+  let stop: { count: number; reason: "decided" | "limit" | "overloaded"; isEarly: boolean } | undefined;
   for (let lookMs = 0; ; ) {
     await sender.wait(Math.max(SHORTEST_LOOK_MS, lookMs / LOOK_SHARE));
     const nowMs = performance.now();
     const sent = sender.sent.slice(first);
     // A soak may outlast the limit on requests, and then all of them count.
-    const records = sent.slice(0, stop?.count ?? (rule.soakMs > 0 ? undefined : rule.maxRequests));
+    const records = sent.slice(0, stop?.count ?? (rule.soakMs > 0 ? undefined : maxRequests));
     const isSoaking = nowMs - startMs < rule.soakMs;
     const isDecided = () => decides(records, sender, rule, isSoaking);
     onLook(records);
 
     if (stop?.reason !== "overloaded" && queueOnlyGrows(sent, rule)) {
       sender.stopSending();
-      stop = { count: sent.length, reason: "overloaded" };
+      stop = { count: sent.length, reason: "overloaded", isEarly: stop?.isEarly ?? isSoaking };
     } else if (!stop) {
-      const isLate = nowMs - startMs >= rule.timeMs && records.length > 0;
-      const isUp = !isSoaking && (records.length >= rule.maxRequests || isLate);
-      if (isUp || isDecided()) stop = { count: records.length, reason: isUp ? "limit" : "decided" };
+      const isLate = nowMs - startMs >= timeMs && records.length > 0;
+      const isUp = !isSoaking && (records.length >= maxRequests || isLate);
+      if (isUp || isDecided())
+        stop = { count: records.length, reason: isUp ? "limit" : "decided", isEarly: isSoaking };
     } else if (records.every(({ reply }) => reply)) {
-      if (stop.reason !== "decided" || isDecided())
-        return { measured: records, isSteady: stop.reason !== "overloaded" };
+      if (stop.reason !== "decided" || isDecided()) {
+        const isSteady = stop.reason !== "overloaded";
+        return { measured: records, isSteady, endedEarly: stop.isEarly, fewest };
+      }
       stop = undefined;
     }
     lookMs = performance.now() - nowMs;
@@ -141,18 +162,37 @@ export async function measureUntilStop(
 }
 
 /**
- * Whatever is sent before the first few requests have finished meets an emptier server than later ones do, and
- * in closed loop all clients send their first request at once. Returns the index of the first request that counts.
+ * Requests that are sent before the first few have finished meet an emptier server than later ones do. In closed loop,
+ * all clients send their first request at once. In open loop, a fuller server is slower and so fills further, and the
+ * warm-up goes on until that has stopped. Returns the index of the first request that counts.
  */
-async function warmUp(sender: RequestSender, { warmup, load, timeMs }: StopRule): Promise<number> {
+async function warmUp(sender: RequestSender, rule: StopRule): Promise<number> {
+  const { warmup, load, stated } = rule;
   const clients = load.kind === "concurrency" ? load.value : 0;
   sender.firstMeasured = warmup > 0 ? Number.POSITIVE_INFINITY : clients;
   if (warmup === 0) return clients;
-  const endMs = performance.now() + timeMs;
-  const finished = () => sender.sent.slice(0, warmup).filter(({ reply }) => reply).length;
-  while (finished() < warmup && performance.now() < endMs) await sender.wait(SHORTEST_LOOK_MS);
+  const startMs = performance.now();
+  const elapsedMs = () => performance.now() - startMs;
+  const first = () => sender.sent.slice(0, warmup).filter(({ reply }) => reply);
+  while (first().length < warmup && elapsedMs() < stated.timeMs) await sender.wait(SHORTEST_LOOK_MS);
+
+  if (load.kind === "rate") {
+    const lifeMs = Math.max(0, ...first().map(({ startMs, endMs = startMs }) => endMs - startMs));
+    const endMs = Math.min(stated.timeMs, MOST_WARMUP_LIFETIMES * lifeMs);
+    while (elapsedMs() < endMs && isFilling(sender, elapsedMs() / 3) && !queueOnlyGrows(sender.sent, rule))
+      await sender.wait(Math.max(SHORTEST_LOOK_MS, LOOK_SHARE * lifeMs));
+  }
   sender.firstMeasured = Math.max(sender.sent.length, clients);
   return sender.firstMeasured;
+}
+
+/** Whether the number of requests in flight, n, grew in the last `spanMs` by more than the √n that chance explains. */
+function isFilling({ sent }: RequestSender, spanMs: number): boolean {
+  const inFlightAt = (ms: number) =>
+    sent.filter(({ startMs, endMs = Number.POSITIVE_INFINITY }) => startMs <= ms && ms < endMs).length;
+  const nowMs = performance.now();
+  const now = inFlightAt(nowMs);
+  return now - inFlightAt(nowMs - spanMs) > Math.sqrt(now);
 }
 
 function decides(
@@ -169,7 +209,7 @@ function decides(
   if (isSoaking) return decisionOn(records.slice(-rule.window)) === "fail" && decisionOn(records) === "fail";
   const decision = decisionOn(records);
   if (decision !== "pass") return decision === "fail";
-  return records.length >= Math.max(TURNOVERS * sender.inFlight, fewestToPass);
+  return records.length >= Math.max(LEAST_LIFETIMES * sender.inFlight, fewestToPass);
 }
 
 /** A trace is left to the SLO, since its bursts may build a long queue that later drains. */

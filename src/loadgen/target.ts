@@ -17,7 +17,8 @@ import { describeServer, NoAnswer, type ServerInfo } from "./probe.js";
 import { DatasetPrompts } from "./prompt-dataset.js";
 import { type Part, promptText, type TokenCost } from "./prompts.js";
 
-const DEFAULT_REQUEST_TIMEOUT = "10m";
+/** By default a request may take ten minutes, or longer if its reply needs that at five tokens a second. */
+const DEFAULT_TIMEOUT = { leastMs: 600_000, msPerToken: 200 };
 /** A longer delay overflows Node's timers, which then fire at once. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 /** The first requests ask for one token, so only a server's lazy start-up can make them slow. */
@@ -71,7 +72,6 @@ export class Target {
     ["stream_options", { include_usage: true }],
   ]);
   private readonly path: string;
-  private readonly timeoutMs: number;
 
   private constructor(
     readonly client: Client,
@@ -79,8 +79,6 @@ export class Target {
     private readonly options: TargetOptions,
   ) {
     this.path = options.trial?.endpoint === "chat" ? "v1/chat/completions" : "v1/completions";
-    const timeoutMs = durationMs(options.trial?.request_timeout ?? DEFAULT_REQUEST_TIMEOUT);
-    this.timeoutMs = Math.min(timeoutMs, LONGEST_TIMEOUT_MS);
   }
 
   /** Throws an InputError for a wrong key, model or endpoint, and a TrialFailure for a server that does not work. */
@@ -118,7 +116,16 @@ export class Target {
       stream: true,
       ...Object.fromEntries(this.extras),
     });
-    return { path: this.path, body, outputLen, timeoutMs: this.timeoutMs };
+    return { path: this.path, body, outputLen, timeoutMs: this.timeoutFor(outputLen) };
+  }
+
+  private timeoutFor(outputLen: number): number {
+    const stated = this.options.trial?.request_timeout;
+    const { leastMs, msPerToken } = DEFAULT_TIMEOUT;
+    return Math.min(
+      stated ? durationMs(stated) : Math.max(leastMs, msPerToken * outputLen),
+      LONGEST_TIMEOUT_MS,
+    );
   }
 
   send(call: Call, onChunk?: ChunkListener): Stream {
@@ -126,7 +133,11 @@ export class Target {
   }
 
   /** One request by itself. */
-  async ask(spec: RequestSpec, signal: AbortSignal, timeoutMs = this.timeoutMs): Promise<Reply> {
+  async ask(
+    spec: RequestSpec,
+    signal: AbortSignal,
+    timeoutMs = this.timeoutFor(spec.outputLen),
+  ): Promise<Reply> {
     const reply = await this.send({ ...this.prepare(spec), timeoutMs, signal }).reply;
     signal.throwIfAborted();
     return reply;
@@ -160,7 +171,7 @@ export class Target {
   }
 
   private async countTokens(words: number, signal: AbortSignal): Promise<number | undefined> {
-    const timeoutMs = Math.min(this.timeoutMs, FIRST_TIMEOUT_MS);
+    const timeoutMs = Math.min(this.timeoutFor(1), FIRST_TIMEOUT_MS);
     for (let attempt = 1; ; attempt++) {
       const { error, promptTokens } = await this.ask({ inputLen: words, outputLen: 1 }, signal, timeoutMs);
       if (!error) return promptTokens;

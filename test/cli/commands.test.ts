@@ -214,7 +214,7 @@ test("a verification settles results that were only interpolated", async () => {
     "input_len,output_len,concurrency,ttft_p90_ms,ttft_p99_ms,output_tok_s\n8,2,4,1000,2500,300\n";
   const folder = scratch({ "results.csv": table });
   expect((await tune(folder, "results.csv", "--slo", "ttft_p95<2s", "--out", "run")).exitCode).toBe(4);
-  expect((await tune(folder, "verify", "run", "--url", url)).exitCode).toBe(0);
+  expect((await tune(folder, "verify", "run", "--url", url, "--soak", "1s")).exitCode).toBe(0);
   expect((await tuneJson(folder, "report", "run")).recommendation.evidence).toBe("measured");
 });
 
@@ -319,6 +319,8 @@ test("--url finds and confirms a load under its ceiling, and verify notices a sl
     ...workload,
     "--max-concurrency",
     12,
+    "--soak",
+    "1s",
     "--out",
     "run",
   );

@@ -15,7 +15,7 @@ const QUICK = {
   slo: "ttft_p50<30000,error_rate<20%",
   workload: { input_len: 24, output_len: 4 },
   load: { concurrency: [1, 2] },
-  trial: { time: "60s" },
+  trial: { time: "60s", soak: "200ms" },
   budget: { trials: 6 },
 };
 

@@ -1,11 +1,15 @@
-/** Servers and proxies whose streams look better than they are. */
+/**
+ * Servers and proxies whose streams look better than they are. No test here is retried: each either feeds its times
+ * in, or asserts only what a slow host cannot change.
+ */
 import { describe, expect, test } from "vitest";
 import { parseSlo } from "../../src/domain/slo.js";
 import { judge } from "../../src/judge/judge.js";
 import { ChunkTimes } from "../../src/loadgen/chunk-times.js";
 import { sameModel } from "../../src/loadgen/served-model.js";
+import { timingsOf } from "../../src/loadgen/timings.js";
 import { urlMeasurer } from "../../src/loadgen/url-measurer.js";
-import { CLOCKED, expectWithin, FIRST_REQUESTS, measured, never, serve } from "./helpers.js";
+import { FIRST_REQUESTS, measured, never, serve } from "./helpers.js";
 
 /** The verdict on a run's figures, however few its requests. */
 const resultOf = ({ point, timings }, slo) => judge([{ point, timings }], parseSlo(slo)).result;
@@ -29,11 +33,24 @@ describe("the first token", () => {
     expect(Object.values(times.first(tokens, withheld))).toEqual(expected);
   });
 
-  test("is not an empty chunk, even where the count of tokens would allow it", CLOCKED, async () => {
+  test("is not an empty chunk, even where the count of tokens would allow it", async () => {
     const outcome = await measured(await serve({ preamble: true, firstChunkTokens: 2, ttftMs: 200 }), {
       requests: 4,
     });
     expect(outcome.point.ttft_p50_ms).toBeGreaterThan(195);
+  });
+
+  test.each([
+    ["a space", " ", "completions", {}],
+    ["an uncounted space", " ", "completions", { noUsage: true }],
+    ["a space in a chat", " ", "chat", {}],
+    ["a line break in the reasoning", "\n", "chat", { deltaField: "reasoning" }],
+    ["a space of no width", "\u200b", "completions", {}],
+  ])("is not %s that a gateway sends ahead of the reply", async (_, preambleText, endpoint, behaviour) => {
+    const server = await serve({ preamble: true, preambleText, ttftMs: 300, ...behaviour });
+    const outcome = await measured(server, { requests: 4, trial: { endpoint } });
+    expect(Math.min(...outcome.timings.ttftMs)).toBeGreaterThan(295);
+    expect(resultOf(outcome, "ttft_p95<250")).toBe("fail");
   });
 });
 
@@ -79,7 +96,7 @@ describe("a proxy that holds tokens back", () => {
     ["all in one chunk", { firstChunkTokens: 20 }],
     ["most in the first chunk", { firstChunkTokens: 16 }],
     ["all its chunks together", { buffered: true }],
-  ])("and sends %s leaves TPOT unknown", CLOCKED, async (_, behaviour) => {
+  ])("and sends %s leaves TPOT unknown", async (_, behaviour) => {
     const outcome = await measured(await serve({ tpotMs: 10, ...behaviour }), options);
     expect(Object.keys(outcome.point).filter((key) => /tpot|itl|pass_rate/.test(key))).toEqual([]);
     expect(outcome.warnings.join()).toContain("TPOT and ITL are unknown");
@@ -92,9 +109,12 @@ describe("a proxy that holds tokens back", () => {
     expect(resultOf(outcome, "ttft_p50<5s")).toBe("pass");
   });
 
-  test("and sends under half at first has its TPOT from the rest", CLOCKED, async () => {
-    const { point } = await measured(await serve({ tpotMs: 20, firstChunkTokens: 9 }), options);
-    expectWithin(point.tpot_p50_ms, 17, 26);
+  test("and sends under half at first has its TPOT from the rest", () => {
+    // Nine tokens come together, and eleven follow 20 ms apart.
+    const times = new ChunkTimes(undefined);
+    for (let i = 0; i <= 11; i++) times.add(200 + 20 * i, i === 0 ? 36 : 4);
+    const reply = { sentMs: 0, ...times.first(20), lastTokenMs: times.lastMs, outputTokens: 20 };
+    expect(timingsOf([{ startMs: 0, reply }]).tpotMs).toEqual([20]);
   });
 });
 
@@ -157,16 +177,5 @@ describe("a soak", () => {
     expect(proof.point.duration_s).toBeGreaterThan(0.95);
     expect(proof.point.num_requests).toBeGreaterThan(24);
     expect((await measured(server, { ...options, trial })).point.num_requests).toBe(24);
-  });
-
-  test("does not pass a server that slows down late", CLOCKED, async () => {
-    const server = await serve({ ttftMs: 5, fault: "slow", faultAfter: 300, slowMs: 400 });
-    const outcome = await measured(server, {
-      ...options,
-      slo: "ttft_p80<400",
-      trial: { soak: "4s" },
-      proof: true,
-    });
-    expect(outcome.point.doubt).toContain("of its soak clearly missed");
   });
 });

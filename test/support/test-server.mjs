@@ -55,6 +55,8 @@ const DEFAULTS = {
   emptyTokens: 0,
   /** Completions open with an empty chunk that holds no token. Chat always opens with its role. */
   preamble: false,
+  /** What that chunk holds, as the space with which a gateway keeps a connection open. Chat then sends it too. */
+  preambleText: "",
   /** Sends each event in two packets, cut inside a character. */
   splitEvents: false,
   noUsage: false,
@@ -235,7 +237,8 @@ function streamTo(response, { body, fault, promptTokens, outputTokens }, options
   const usualChunk = textChunk(TOKEN);
 
   if (body.messages) sendBytes(chunkOf({ delta: { role: "assistant", content: "" } }));
-  else if (options.preamble) sendBytes(textChunk(""));
+  if (options.preamble && (options.preambleText || !body.messages))
+    sendBytes(textChunk(options.preambleText));
 
   let text = "";
   return (count) => {

@@ -26,6 +26,7 @@ describe.skipIf(!hasEngines)("real vLLM", { timeout: 1_200_000 }, () => {
       engine: { kind: "vllm", args: ["--max-model-len", "512"] },
       space: { max_num_seqs: [4, 8], enforce_eager: [false] },
       load: { concurrency: [8] },
+      trial: { soak: "1s" },
     };
     writeFileSync(join(site.cwd, "tune.yaml"), stringify(study));
     const events = () => jsonLines(join(site.cwd, "run/journal.jsonl"));

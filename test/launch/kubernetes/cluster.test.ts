@@ -70,7 +70,7 @@ describe.skipIf(!hasKubernetes)("a Kubernetes cluster", { timeout: 300_000 }, ()
       workload: { input_len: 24, output_len: 4 },
       load: { concurrency: [4] },
       space: { tpot_ms: [100, 1] },
-      trial: { time: "60s", max_requests: 40 },
+      trial: { time: "60s", soak: "200ms", max_requests: 40 },
       budget: { trials: 5 },
     };
     const cwd = scratch({ "study.yaml": stringify(study), hold: "" });
