@@ -11,8 +11,8 @@ import { gpusNeeded } from "../domain/serving.js";
 import type { Slo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { processesOf } from "../engines/processes.js";
+import { unknownColumns } from "../engines/read-flags.js";
 import { DEFAULT_ENGINE, engineKindOf, isSimulated } from "../engines/registry.js";
-import { unknownColumns } from "../engines/served.js";
 import { requestsNeeded } from "../judge/confidence.js";
 import { productionFlags } from "../study/production.js";
 

@@ -1,36 +1,50 @@
-/** vLLM refuses to start when one request of the model's full context would not fit its KV cache. */
+/** The context that a cell's KV cache can hold. vLLM refuses to start unless one request of its whole context fits. */
 import type { Setup } from "../domain/point.js";
 import { type Context, withFixedKnobs } from "../domain/study-context.js";
-import { longestRequest, workloadOf } from "../domain/workload.js";
+import { engineFor } from "../engines/registry.js";
 import { gpuOf } from "./gpus.js";
 import { sidesOf } from "./layout.js";
 import { kvBytesPerToken, likelyCacheBytes } from "./memory.js";
 import { modelOf } from "./models.js";
 
-/** The estimate of the cache can be this much too large. */
+/** The real cache can be as small as this share of the estimate. */
 const SAFE_SHARE = 0.8;
-/** Room for a chat template, and for prompts somewhat longer than those of the study. */
-const HEADROOM = 1.25;
+const STEP_TOKENS = 256;
 
-/**
- * The `max_model_len` that lets a cell start and still holds the workload's longest request: a power of two where
- * one fits. Undefined when the full context fits, when the cell states a length, or when too little is known.
- */
-export function fittingContext(stated: Setup, context: Context): number | undefined {
+export interface ContextFit {
+  /** The model's own context. */
+  readonly full: number;
+  /** The longest context that fits by the estimate, and the longest that fits even if the estimate is too large. */
+  readonly likely: number;
+  readonly safe: number;
+}
+
+/** Undefined when too little is known of the model or the GPU. */
+export function contextFitOf(stated: Setup, context: Context): ContextFit | undefined {
   const setup = withFixedKnobs(stated, context);
   const [model, gpu] = [modelOf(setup, context), gpuOf(setup, context)];
-  const workload = context.workload ?? workloadOf(setup);
   const full = model?.maxPositions ?? model?.likelyPositions;
-  if (!model || !gpu || !workload || !full || setup.max_model_len !== undefined) return undefined;
-  const batch = { tokenBudget: setup.max_num_batched_tokens ?? 8192, maxSeqs: setup.max_num_seqs ?? 256 };
-  const fits = (length: number) =>
-    sidesOf(setup).every(
-      (side) =>
-        length * kvBytesPerToken(side, model, length) <=
-        SAFE_SHARE * likelyCacheBytes(side, model, gpu, batch),
-    );
-  const longest = longestRequest(workload);
-  if (fits(full) || longest >= full) return undefined;
-  const roomy = 2 ** Math.ceil(Math.log2(HEADROOM * longest));
-  return [roomy, Math.ceil(HEADROOM * longest)].find((length) => length < full && fits(length)) ?? longest;
+  if (!model || !gpu || !full) return undefined;
+  const { max_num_batched_tokens: tokenBudget = 0, max_num_seqs: maxSeqs = 0 } = {
+    ...engineFor(undefined).defaults(gpu),
+    ...setup,
+  };
+  const longestIn = (share: number) => {
+    const fits = (length: number) =>
+      sidesOf(setup).every(
+        (side) =>
+          length * kvBytesPerToken(side, model, length) <=
+          share * likelyCacheBytes(side, model, gpu, { tokenBudget, maxSeqs }),
+      );
+    if (fits(full)) return full;
+    // A longer context never needs less memory, so the limit is found by bisection.
+    let [fitting, tooLong] = [0, Math.ceil(full / STEP_TOKENS)];
+    while (tooLong - fitting > 1) {
+      const middle = Math.floor((fitting + tooLong) / 2);
+      if (fits(middle * STEP_TOKENS)) fitting = middle;
+      else tooLong = middle;
+    }
+    return fitting * STEP_TOKENS;
+  };
+  return { full, likely: longestIn(1), safe: longestIn(SAFE_SHARE) };
 }

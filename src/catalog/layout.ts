@@ -11,6 +11,7 @@ import {
   workerOf,
   workersOn,
 } from "../domain/serving.js";
+import { engineTraitsOf } from "../engines/registry.js";
 import type { ModelSpec } from "./model-spec.js";
 
 export interface Layout {
@@ -39,10 +40,10 @@ function impliedTp(setup: Setup): number {
   return Math.max(1, Math.floor(setup.tp ?? gpusOf(setup) / gpusNeeded(setup)));
 }
 
-/** One side of a pair as an ordinary cell, whose replicas are the side's workers. */
+/** One side of a pair as an ordinary cell, whose replicas are the side's workers. `pair_side` tells it from one that serves alone. */
 export function sideOf(pair: Setup, side: Side): Setup {
   const worker = workerOf({ ...pair, tp: impliedTp(pair) }, side);
-  return { ...worker, gpus: workersOn(pair, side) * gpusNeeded(worker) };
+  return { ...worker, pair_side: side, gpus: workersOn(pair, side) * gpusNeeded(worker) };
 }
 
 /** The cell itself, or both sides of a pair. */
@@ -55,9 +56,8 @@ export function layoutOf(setup: Setup, model: ModelSpec): Layout {
   if (isPair(setup)) return layoutOf(sideOf(setup, "decode"), model);
   const [width, pp] = [impliedTp(setup), countAt(setup, "pp") ?? 1];
   const within = attentionRanks({ ...setup, tp: width });
-  // vLLM's data-parallel ranks pool their GPUs to hold the experts. SGLang's are separate servers.
   const pooled =
-    model.experts && !/sglang/i.test(String(setup.engine)) ? Math.max(1, Math.floor(copiesOf(setup))) : 1;
+    model.experts && engineTraitsOf(setup).poolsExperts ? Math.max(1, Math.floor(copiesOf(setup))) : 1;
   const isTooThin =
     within * pooled > 1 && (model.experts?.intermediate ?? 0) < THINNEST_SLICE * width * pooled;
   return {

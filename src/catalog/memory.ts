@@ -1,28 +1,26 @@
 /**
  * What one GPU of a cell holds. This is the only place that sizes a KV cache:
- * KV bytes = memory × utilisation − weights − activations of one full step − runtime.
+ * KV bytes = min(memory × share, memory − margin) − weights − activations of one full step − runtime.
+ * The margin, and the share where the cell states none, are those of the engine's release.
  */
 import { sum } from "d3-array";
 import { formatNumber } from "../domain/phrases.js";
 import { numberAt, type Setup } from "../domain/point.js";
-import { offloads, speculates } from "../domain/serving.js";
+import { DEFAULT_OFFLOAD_GIB, offloads, speculates } from "../domain/serving.js";
+import { engineTraitsOf } from "../engines/registry.js";
 import type { GpuSpec } from "./gpus.js";
 import { countAt, layoutOf } from "./layout.js";
 import { type Attention, type ModelSpec, shareHeld } from "./model-spec.js";
 import { denseFormatOf, kvValueBytes, weightFormatOf } from "./precision.js";
 
 const GIB = 2 ** 30;
-/** Where a cell states no share of memory: the smaller of vLLM's two defaults, and the most that operators give. */
-const UTILISATION = { likely: 0.9, generous: 0.95 };
-/** Engines other than vLLM choose their share by what the weights leave. They give the cache at least this much of it. */
-const LEAST_SHARE_OF_FREE = 0.6;
+/** A cell that states no share of memory is ruled out only if it would not fit this one either, the most that operators give. */
+const GENEROUS_SHARE = 0.95;
 const DEFAULT_BLOCK_SIZE = 16;
 /** The CUDA context, communication buffers and graphs: 1 to 2 GiB in vLLM's start-up logs. */
 const RUNTIME_BYTES = 1.5 * GIB;
 /** If a measured cell's weights seem not to fit, their format was misread. This share is then taken for the cache. */
 const SHARE_IF_MISJUDGED = 0.25;
-/** vLLM's connector needs a size. This one fits most GPU hosts. */
-export const DEFAULT_OFFLOAD_GIB = 32;
 
 /** An EAGLE or MTP head is about one more layer, with a cache of its own. An n-gram drafter has neither. */
 export function draftLayers(setup: Setup): number {
@@ -76,9 +74,11 @@ export interface BatchLimits {
   readonly maxSeqs: number;
 }
 
-/** The bytes that a cell may use on one GPU, its weights among them. */
-function allowedBytes(setup: Setup, gpu: GpuSpec, usualShare: number): number {
-  return gpu.memoryBytes * (numberAt(setup, "gpu_memory_utilization") ?? usualShare);
+/** The bytes that a cell may use on one GPU, its weights among them. A share that it leaves unstated is at least `leastShare`. */
+function allowedBytes(setup: Setup, gpu: GpuSpec, activations: number, leastShare = 0): number {
+  const rule = engineTraitsOf(setup).memory(setup);
+  const share = numberAt(setup, "gpu_memory_utilization") ?? Math.max(rule.share, leastShare);
+  return Math.min(gpu.memoryBytes * share, gpu.memoryBytes - (rule.marginBytes?.(activations) ?? 0));
 }
 
 /** The peak is the MLP's three 16-bit intermediates and a few hidden states, or the sampler's 32-bit logits. */
@@ -101,12 +101,14 @@ export function kvCacheOf(setup: Setup, model: ModelSpec, gpu: GpuSpec, length: 
 export function likelyCacheBytes(setup: Setup, model: ModelSpec, gpu: GpuSpec, batch: BatchLimits): number {
   const stated = numberAt(setup, "kv_cache_memory_bytes");
   if (stated !== undefined) return stated;
-  const allowed = allowedBytes(setup, gpu, UTILISATION.likely);
+  const activations = activationBytes(setup, model, batch);
+  const allowed = allowedBytes(setup, gpu, activations);
   const weights = weightBytesPerGpu(setup, model);
   if (weights > gpu.memoryBytes) return allowed * SHARE_IF_MISJUDGED;
-  const taken = weights + activationBytes(setup, model, batch) + RUNTIME_BYTES;
-  const sizesItself = setup.gpu_memory_utilization === undefined && !/vllm/i.test(setup.engine ?? "vllm");
-  return Math.max(allowed - taken, sizesItself ? LEAST_SHARE_OF_FREE * (gpu.memoryBytes - taken) : 0);
+  const taken = weights + activations + RUNTIME_BYTES;
+  const { leastShareOfFree = 0 } = engineTraitsOf(setup).memory(setup);
+  const sizesItself = setup.gpu_memory_utilization === undefined;
+  return Math.max(allowed - taken, sizesItself ? leastShareOfFree * (gpu.memoryBytes - taken) : 0);
 }
 
 /** The tokens that one replica keeps in host memory. Each GPU of a rank stores its own part, copies included. */
@@ -121,7 +123,7 @@ export function hostCacheTokens(setup: Setup, model: ModelSpec, length: number):
 export function memoryProblem(setup: Setup, model: ModelSpec, gpu: GpuSpec, length: number) {
   if (setup.cpu_offload_gb) return undefined;
   const gib = (bytes: number) => `${formatNumber(bytes / GIB)} GiB`;
-  const allowed = allowedBytes(setup, gpu, UTILISATION.generous);
+  const allowed = allowedBytes(setup, gpu, 0, GENEROUS_SHARE);
   const weights = weightBytesPerGpu(setup, model);
   const { tp, ranks } = layoutOf(setup, model);
   const where = `per GPU at TP ${tp}${ranks > 1 ? ` on each of ${ranks} attention ranks` : ""}`;

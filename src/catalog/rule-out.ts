@@ -5,6 +5,7 @@ import { numberAt, type Setup } from "../domain/point.js";
 import { isPair, SIDES } from "../domain/serving.js";
 import { type Context, withFixedKnobs } from "../domain/study-context.js";
 import { longestRequest, type Workload, workloadOf } from "../domain/workload.js";
+import { engineTraitsOf } from "../engines/registry.js";
 import { gpuOf } from "./gpus.js";
 import { layoutOf, sidesOf } from "./layout.js";
 import { memoryProblem } from "./memory.js";
@@ -16,8 +17,7 @@ export function ruleOut(stated: Setup, context: Context): string | undefined {
   const setup = withFixedKnobs(stated, context);
   const model = modelOf(setup, context);
   const gpu = gpuOf(setup, context);
-  // llama.cpp splits by layer and keeps what does not fit on the CPU.
-  if (!model || !gpu || /llama.?cpp|ollama/i.test(String(setup.engine))) return undefined;
+  if (!model || !gpu || engineTraitsOf(setup).spillsToHost) return undefined;
   const { input_len = context.workload?.inputLen ?? 0, output_len = context.workload?.outputLen ?? 0 } =
     setup;
   // With a trace or a spread of lengths some requests fail and others do not, which only a run can weigh.
@@ -53,10 +53,9 @@ function shardingProblem(setup: Setup, model: ModelSpec): string | undefined {
   return undefined;
 }
 
-/** These two are vLLM's own checks. */
 function budgetProblem(setup: Setup): string | undefined {
-  const { max_num_batched_tokens: budget, max_num_seqs: seqs = 0, engine = "vllm" } = setup;
-  if (budget === undefined || !/vllm|simulated/i.test(engine)) return undefined;
+  const { max_num_batched_tokens: budget, max_num_seqs: seqs = 0 } = setup;
+  if (budget === undefined || !engineTraitsOf(setup).checksTokenBudget) return undefined;
   const stated = `max_num_batched_tokens ${formatNumber(budget)}`;
   if (budget < seqs) return `${stated} is below max_num_seqs ${formatNumber(seqs)}`;
   const limit = numberAt(setup, "max_model_len") ?? 0;

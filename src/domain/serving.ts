@@ -61,3 +61,13 @@ export function offloads({ kv_connector: connector, kv_offloading_size: size }: 
   if (connector === undefined) return Number(size) > 0;
   return /offload|lmcache|hicache|mooncake.?store/i.test(String(connector));
 }
+
+/** The size of a host tier where the cell states none. vLLM's connector needs one, and this fits most GPU hosts. */
+export const DEFAULT_OFFLOAD_GIB = 32;
+
+/** The schedulers of a cell, each a process with a KV cache of its own: one to each attention rank of each worker. */
+export function schedulersOf(cell: Knobs): number {
+  if (!isPair(cell)) return attentionRanks(cell) * copiesOf(cell);
+  const onSide = (side: Side) => workersOn(cell, side) * schedulersOf(workerOf(cell, side));
+  return onSide("prefill") + onSide("decode");
+}

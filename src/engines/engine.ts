@@ -1,12 +1,12 @@
 /** What slotune knows of one engine. Each folder beside this file fills it in, and registry.ts lists them. */
 
-import type { GpuSpec } from "../catalog/gpus.js";
 import { NO_CONNECTOR } from "../domain/knobs.js";
 import type { Cell, Setup, Value } from "../domain/point.js";
 import type { Side } from "../domain/serving.js";
 import type { Space } from "../domain/space.js";
 import type { EngineConfig } from "../domain/study-schema.js";
 import type { Symptom } from "./symptoms.js";
+import type { GpuSize, Traits } from "./traits.js";
 import type { Image, Vendor } from "./vendors.js";
 
 /** One GPU, CUDA graphs, prefix caching, chunked prefill and no connector: what engines do unless told otherwise. */
@@ -25,7 +25,8 @@ export const USUAL_DEFAULTS: Cell = {
   speculative_method: "none",
 };
 
-export type GpuSize = Pick<GpuSpec, "name" | "memoryGb">;
+/** The `max_model_len` that leaves it to the engine to serve the longest context that fits. */
+export const AUTO_CONTEXT = -1;
 
 export interface Flag {
   /** With its dashes: `--max-num-seqs`, `--no-enable-prefix-caching`. */
@@ -141,6 +142,8 @@ export interface Engine {
   readonly program: readonly string[];
   /** How to get `program`, as a remedy. */
   readonly install: string;
+  /** The Python package whose version is its release. */
+  readonly pythonPackage?: string;
   imageFor?(vendor: Vendor, version: string | undefined): Image;
   readonly flags: Flags;
   /** What it uses for knobs that are left out. Those that depend on an unknown GPU are absent. */
@@ -154,8 +157,11 @@ export interface Engine {
   readonly pairs?: Pairs;
   /** The values of kv_connector that keep KV in host memory, with the Python packages that each needs. */
   readonly hostTiers?: Readonly<Record<string, readonly string[]>>;
-  /** It does not start unless its KV cache holds one request of the full context. */
-  readonly needsRoomForContext?: true;
+  /** It does not start unless its KV cache holds one request of the full context. Some releases can shorten that themselves. */
+  readonly contextMustFit?: { hasAuto(version: string | undefined): boolean };
+  /** The space in /dev/shm that a cell's host tier takes. */
+  sharedMemoryGib?(setup: Setup): number;
+  readonly traits: Traits;
   /** Its flags choose FP8 for the weights and for the KV cache. */
   readonly selectsPrecision?: true;
   readonly log: LogMessages;

@@ -2,7 +2,7 @@
 import { range } from "es-toolkit";
 import { InputError } from "../domain/errors.js";
 import { canonical } from "../domain/knobs.js";
-import { gpusOf, type Setup } from "../domain/point.js";
+import { gpusOf, type Setup, setupOf } from "../domain/point.js";
 import { isPair, SIDES, type Side, workerOf, workersOn } from "../domain/serving.js";
 import type { EngineConfig } from "../domain/study-schema.js";
 import { type Launch, launchOf, type Placement, wordsOf } from "./command.js";
@@ -151,4 +151,11 @@ function routerArgs(
     ...["--worker-startup-timeout-secs", 1800, "--worker-startup-check-interval", 1],
     ...["--prometheus-host", host, "--prometheus-port", sidePort, "--host", host, "--port", port],
   ].map(String);
+}
+
+/** The space in /dev/shm that the host tiers of a cell take. In a pair, only the prefill workers have one. */
+export function sharedMemoryGibOf(config: EngineConfig, setup: Setup): number {
+  const cell: Setup = { ...setupOf(fixedKnobsOf(config)), ...setup };
+  const [worker, count] = isPair(cell) ? [workerOf(cell, "prefill"), workersOn(cell, "prefill")] : [cell, 1];
+  return count * (engineFor(config.kind).sharedMemoryGib?.(worker) ?? 0);
 }

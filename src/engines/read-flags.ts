@@ -1,8 +1,9 @@
 /** From an engine's flags back to knobs. Nothing here refuses: what cannot be read is left out. */
 import { isPlainObject, maxBy } from "es-toolkit";
+import { ownKnobsOf } from "../domain/cell.js";
 import { knobOf } from "../domain/knobs.js";
-import { type Cell, roleOf, type Value } from "../domain/point.js";
-import type { EngineConfig } from "../domain/study-schema.js";
+import { type Cell, roleOf, type Setup, type Value } from "../domain/point.js";
+import type { EngineConfig, Study } from "../domain/study-schema.js";
 import type { Flags } from "./engine.js";
 import { flagNameOf, knobOfFlag, longName, splitFlags } from "./flags.js";
 import { placeholdersIn, variablesIn } from "./placeholders.js";
@@ -111,4 +112,14 @@ export function isFlagOf(kind: EngineConfig["kind"], knob: string): boolean {
     .replace(/^--(?:no-)?/, "")
     .split(".");
   return flags.known.split(/\s+/).includes(name);
+}
+
+/** The keys of a point that set it apart in the data, but name no flag of the engine. One that the study tunes is a flag. */
+export function unknownColumns(
+  setup: Setup,
+  kind: EngineConfig["kind"],
+  { space = {}, set = {}, engine }: Study,
+): string[] {
+  const isTuned = (knob: string) => knob in space || (engine !== undefined && knob in set);
+  return ownKnobsOf(setup).filter((knob) => !isTuned(knob) && (NO_KNOBS.test(knob) || !isFlagOf(kind, knob)));
 }

@@ -4,10 +4,12 @@ import { knobOf, knobsWhere } from "../domain/knobs.js";
 import { type Cell, cellOf, type Point } from "../domain/point.js";
 import type { Space } from "../domain/space.js";
 import type { EngineConfig } from "../domain/study-schema.js";
-import type { Engine, GpuSize } from "./engine.js";
+import type { Engine } from "./engine.js";
 import { flagNameOf } from "./flags.js";
+import { IMPORTED_ENGINES } from "./imported.js";
 import { llamacpp } from "./llamacpp/index.js";
 import { sglang } from "./sglang/index.js";
+import { type GpuSize, type Traits, USUAL_TRAITS } from "./traits.js";
 import { vllm } from "./vllm/index.js";
 
 export const ENGINES = { vllm, sglang, llamacpp } satisfies Record<string, Engine>;
@@ -38,6 +40,14 @@ export function engineFor(kind: Kind | undefined): Engine {
 
 export function engineKindOf({ engine = "" }: Point): EngineName | undefined {
   return findKey(ENGINES, ({ named }) => named.test(engine));
+}
+
+const DESCRIBED = [...ALL_ENGINES, ...IMPORTED_ENGINES];
+
+/** The traits of the engine that a point names. The simulator imitates the default one. */
+export function engineTraitsOf({ engine = DEFAULT_ENGINE }: Point): Traits {
+  const name = engine === "simulated" ? DEFAULT_ENGINE : engine;
+  return DESCRIBED.find(({ named }) => named.test(name))?.traits ?? USUAL_TRAITS;
 }
 
 /** The values that an engine uses for knobs that are left out, as far as they are known. */

@@ -1,6 +1,7 @@
 /** What the local and the Slurm measurer share. */
 
 import { fileURLToPath } from "node:url";
+import { impliedKnobs } from "../catalog/implied-knobs.js";
 import { InputError } from "../domain/errors.js";
 import type { Failure, Server } from "../domain/measurer.js";
 import { type Setup, setupOf } from "../domain/point.js";
@@ -10,7 +11,6 @@ import type { EngineConfig } from "../domain/study-schema.js";
 import { UNKNOWN_MODEL } from "../engines/command.js";
 import { UNKNOWN_DRAFT } from "../engines/flags.js";
 import { processesOf } from "../engines/processes.js";
-import { impliedKnobs } from "../engines/served.js";
 import type { Job } from "./runner/mailbox.js";
 
 export interface LiveOptions extends Pick<Job, "engine" | "workload" | "trial" | "cwd"> {

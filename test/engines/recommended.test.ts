@@ -15,12 +15,30 @@ const lineOf = (setup, engine = {}) =>
 
 it("limits the context only where vLLM could not hold it", () => {
   // 131,072 tokens take 16 GiB, and the weights leave an L4 about 5.
-  expect(lineOf({ gpu: "L4" })).toMatch(/Instruct --max-model-len 4096$/);
+  expect(lineOf({ gpu: "L4" })).toMatch(/Instruct --max-model-len auto$/);
+  expect(lineOf({ gpu: "H100", model: "Qwen/Qwen3-32B" })).toBe("vllm serve Qwen/Qwen3-32B");
+  expect(lineOf({ gpu: "L4" }, { args: ["--max-model-len=-1"] })).toMatch(/Instruct --max-model-len=-1$/);
   expect(lineOf({ gpu: "H100" })).toMatch(/Instruct$/);
   expect(lineOf({ gpu: "L4" }, { args: ["--max-model-len", "3000"] })).toMatch(
     /Instruct --max-model-len 3000$/,
   );
   expect(lineOf({ gpu: "L4" }, { kind: "sglang" })).toMatch(/Instruct$/);
+});
+
+it("gives a release that has no auto the longest context that is sure to fit, whatever the workload", () => {
+  // 0.9 of an L4's 22.5 GiB, less 15 of weights and 2 to 3 of runtime, holds 18,000 to 27,000 tokens of 128 KiB.
+  const length = Number(lineOf({ gpu: "L4", engine_version: "0.10.2" }).split(" ").at(-1));
+  expect(length).toBeGreaterThan(0.8 * 18_000);
+  expect(length).toBeLessThan(0.8 * 27_000);
+});
+
+it("says how far auto shortens the context, and nothing where the measured cache holds all of it", () => {
+  const caveatsAt = (kv_capacity_tokens) =>
+    deployed({ ...LLAMA, gpu: "L4", tp: 1, kv_capacity_tokens }).caveats.join(" ");
+  expect(caveatsAt(40_000)).toContain(
+    "131,072 tokens would not fit, so requests are limited to about 40,000.",
+  );
+  expect(caveatsAt(140_000)).not.toContain("context");
 });
 
 it("selects FP8 weights and an FP8 cache, where nothing else does", () => {

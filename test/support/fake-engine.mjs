@@ -89,7 +89,7 @@ const server = await startTestServer({
   port: launch.port,
   model: flags["served-model-name"] ?? positionals[0],
   apiKey: flags["api-key"] ?? env.VLLM_API_KEY ?? "",
-  maxModelLen: Number(flags["max-model-len"] ?? 4096),
+  maxModelLen: Number(flags["max-model-len"]) || 4096,
   ttftMs: 5,
   tpotMs: Number(flags["tpot-ms"] ?? 1),
   onRequest({ number }) {

@@ -1,6 +1,7 @@
 import { gpusOf } from "../../domain/point.js";
 import { type Engine, USUAL_DEFAULTS } from "../engine.js";
 import { OUT_OF_MEMORY, PORT_TAKEN, UNKNOWN_FLAG, WRONG_MODEL } from "../symptoms.js";
+import { USUAL_TRAITS } from "../traits.js";
 import { flags } from "./flags.js";
 
 export const llamacpp: Engine = {
@@ -14,6 +15,7 @@ export const llamacpp: Engine = {
   space: { max_num_seqs: [1, 2, 4, 8, 16] },
   // It spreads over all the GPUs that it sees, so it needs no flag for their number.
   gpusOf,
+  traits: { ...USUAL_TRAITS, spillsToHost: true },
   log: {
     symptoms: [
       [/cudaMalloc failed|failed to allocate .*buffer/, OUT_OF_MEMORY],

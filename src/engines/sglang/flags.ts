@@ -1,8 +1,7 @@
 import { invert, omit } from "es-toolkit";
-import { DEFAULT_OFFLOAD_GIB } from "../../catalog/memory.js";
 import { NO_CONNECTOR } from "../../domain/knobs.js";
 import type { Cell, Point, Setup } from "../../domain/point.js";
-import { attentionRanks, copiesOf, speculates } from "../../domain/serving.js";
+import { attentionRanks, copiesOf, DEFAULT_OFFLOAD_GIB, speculates } from "../../domain/serving.js";
 import type { Flag, Flags } from "../engine.js";
 import { cannotExpress, DRAFT_KNOBS, draftOf, flagNameOf, isNone } from "../flags.js";
 import { isBefore } from "../versions.js";

@@ -1,5 +1,6 @@
 import { gpusOf } from "../../domain/point.js";
 import { type Engine, USUAL_DEFAULTS } from "../engine.js";
+import { USUAL_TRAITS } from "../traits.js";
 import { imageOf } from "../vendors.js";
 import { flags } from "./flags.js";
 import { log } from "./log.js";
@@ -12,6 +13,7 @@ export const sglang: Engine = {
   starts: /(?:sglang serve|sglang\.launch_server)$/,
   program: ["python3", "-m", "sglang.launch_server"],
   install: "install it with `pip install sglang`",
+  pythonPackage: "sglang",
   imageFor(vendor, version) {
     if (vendor === "nvidia") return imageOf("lmsysorg/sglang", version);
     // These tags also name a ROCm release and a family of GPUs, so none follows from SGLang's release alone.
@@ -34,6 +36,15 @@ export const sglang: Engine = {
   ],
   pairs,
   hostTiers: { offloading: [] },
+  traits: {
+    ...USUAL_TRAITS,
+    isFamiliar: true,
+    mixesSteps: false,
+    limitsAllRanks: true,
+    poolsExperts: false,
+    // It launches every kernel of a prefill from Python, and tunes kernels on first use.
+    timings: { launch_ms: 0.45, request_ms: 20, cold_start_ms: 1000 },
+  },
   selectsPrecision: true,
   log,
   metrics,

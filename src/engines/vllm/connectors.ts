@@ -1,10 +1,10 @@
 /** The values of the kv_connector knob, and the JSON that each stands for in `--kv-transfer-config`. */
 
 import { toMerged } from "es-toolkit";
-import { DEFAULT_OFFLOAD_GIB } from "../../catalog/memory.js";
 import { InputError, messageOf, remedyForWord } from "../../domain/errors.js";
 import { NO_CONNECTOR } from "../../domain/knobs.js";
 import type { Point } from "../../domain/point.js";
+import { DEFAULT_OFFLOAD_GIB } from "../../domain/serving.js";
 import type { EngineConfig } from "../../domain/study-schema.js";
 import { objectIn } from "./json-flags.js";
 

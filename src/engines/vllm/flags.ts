@@ -2,7 +2,7 @@ import { isEmptyObject, omit } from "es-toolkit";
 import { knobOf, NO_CONNECTOR } from "../../domain/knobs.js";
 import type { Cell, Setup } from "../../domain/point.js";
 import { attentionRanks, copiesOf, speculates } from "../../domain/serving.js";
-import type { Flag, Flags } from "../engine.js";
+import { AUTO_CONTEXT, type Flag, type Flags } from "../engine.js";
 import { DRAFT_KNOBS, draftOf, flagNameOf, isNone, negatableFlag, splitFlags } from "../flags.js";
 import { offloadGibIn, transferConfigOf } from "./connectors.js";
 import { mergeJsonFlags, objectIn } from "./json-flags.js";
@@ -96,6 +96,7 @@ export const flags: Flags = {
       return layoutFlags(setup);
     if (DRAFT_KNOBS.includes(knob)) return draftFlags(setup);
     if (knob === "enable_dp_attention") return [];
+    if (knob === "max_model_len" && value === AUTO_CONTEXT) return [{ name, value: "auto" }];
     // --kv-offloading-size would overwrite a connector's JSON, so beside a connector the size stands in the JSON.
     const { kv_connector: connector } = setup;
     if (connector !== undefined && (knob === "kv_connector" || knob === "kv_offloading_size")) {

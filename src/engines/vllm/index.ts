@@ -1,5 +1,5 @@
 import { gpusOf } from "../../domain/point.js";
-import { type Engine, type GpuSize, USUAL_DEFAULTS } from "../engine.js";
+import { type Engine, USUAL_DEFAULTS } from "../engine.js";
 import { imageOf } from "../vendors.js";
 import { isBefore } from "../versions.js";
 import { SIDE_PORTS } from "./connectors.js";
@@ -7,18 +7,7 @@ import { flags } from "./flags.js";
 import { log } from "./log.js";
 import { metrics } from "./metrics.js";
 import { pairs } from "./pairs.js";
-
-/** vLLM batches more by default from these sizes on, the A100 excepted from the first. */
-const [LARGE_GPU_GB, HUGE_GPU_GB] = [70, 160];
-
-/** The largest tier came with release 0.28. */
-export function vllmBatchDefaults({ name, memoryGb }: GpuSize, version?: string) {
-  if (memoryGb >= HUGE_GPU_GB && !isBefore(version, 0, 28))
-    return { max_num_seqs: 1024, max_num_batched_tokens: 16_384 };
-  return memoryGb >= LARGE_GPU_GB && !/a100|gb10/i.test(name)
-    ? { max_num_seqs: 1024, max_num_batched_tokens: 8192 }
-    : { max_num_seqs: 256, max_num_batched_tokens: 2048 };
-}
+import { batchDefaults, sharedMemoryGib, traits } from "./traits.js";
 
 export const vllm: Engine = {
   title: "vLLM",
@@ -26,11 +15,12 @@ export const vllm: Engine = {
   starts: /(?:vllm serve|vllm\.entrypoints\.openai\.api_server|vllm\/vllm-openai\S*)$/,
   program: ["vllm", "serve"],
   install: "install it with `pip install vllm`",
+  pythonPackage: "vllm",
   imageFor: (vendor, version) =>
     imageOf(vendor === "amd" ? "vllm/vllm-openai-rocm" : "vllm/vllm-openai", version),
   flags,
   // gpu_memory_utilization is left out: its default has changed between releases.
-  defaults: (gpu) => ({ ...USUAL_DEFAULTS, ...(gpu && vllmBatchDefaults(gpu)) }),
+  defaults: (gpu) => ({ ...USUAL_DEFAULTS, ...(gpu && batchDefaults(gpu)) }),
   space: ["tp", "max_num_seqs", "max_num_batched_tokens", "enforce_eager"],
   gpusOf: (setup) => gpusOf({ ...setup, gpus: undefined }),
   acrossNodes: (nodes, node, head) => [
@@ -39,7 +29,9 @@ export const vllm: Engine = {
   ],
   pairs,
   hostTiers: { offloading: [], lmcache: ["lmcache"] },
-  needsRoomForContext: true,
+  contextMustFit: { hasAuto: (version) => !isBefore(version, 0, 14) },
+  sharedMemoryGib,
+  traits,
   selectsPrecision: true,
   log,
   metrics,

@@ -1,21 +1,23 @@
 /** How a point's server is started, as far as the data says. Nothing that it leaves unstated is invented. */
 
 import { omit } from "es-toolkit";
+import { contextFitOf } from "../../catalog/context-length.js";
+import { impliedKnobs } from "../../catalog/implied-knobs.js";
 import { modelOf } from "../../catalog/models.js";
 import { InputError } from "../../domain/errors.js";
 import { knobsWhere } from "../../domain/knobs.js";
 import { counted, formatNumber, shellLine } from "../../domain/phrases.js";
-import { gpusOf, type Point, type Setup, setupOf } from "../../domain/point.js";
+import { gpusOf, numberAt, type Point, type Setup, setupOf } from "../../domain/point.js";
 import { isPair } from "../../domain/serving.js";
 import type { Context } from "../../domain/study-context.js";
 import type { EngineConfig } from "../../domain/study-schema.js";
 import { apiKeyOf, flagsOf, type Launch, launchOf, UNKNOWN_MODEL, wordsOf } from "../../engines/command.js";
+import { AUTO_CONTEXT } from "../../engines/engine.js";
 import { UNKNOWN_DRAFT } from "../../engines/flags.js";
 import { variablesIn } from "../../engines/placeholders.js";
-import { type Process, processesOf } from "../../engines/processes.js";
-import { fixedKnobsOf } from "../../engines/read-flags.js";
+import { type Process, processesOf, sharedMemoryGibOf } from "../../engines/processes.js";
+import { fixedKnobsOf, unknownColumns } from "../../engines/read-flags.js";
 import { DEFAULT_ENGINE, engineFor, engineKindOf } from "../../engines/registry.js";
-import { impliedKnobs, unknownColumns } from "../../engines/served.js";
 import { joined } from "../words.js";
 import { choseCells, type Findings } from "./findings.js";
 
@@ -97,8 +99,8 @@ export function deploymentOf(point: Point, findings: Findings): Deployment | NoD
           "and",
         )} names no flag of ${engineFor(engine.kind).title}, ` +
           "and is left out; to pass it on, name it under space.",
-      implied.max_model_len !== undefined &&
-        `The model's full context would not fit, so requests are limited to ${formatNumber(implied.max_model_len)} tokens.`,
+      implied.max_model_len !== undefined && contextGap(command.setup, point, context),
+      sharedMemoryGap(command),
       !isChosenByUs &&
         "kv_cache_dtype" in all &&
         "The data does not say whether its KV cache was in FP8 too.",
@@ -124,6 +126,33 @@ function gapsOf(setup: Setup, { kind }: EngineConfig): string[] {
     unstated.length > 0 &&
       `The data does not state ${joined(unstated, "or")}, so the engine's defaults may differ from what was run.`,
   ].filter((gap) => gap !== false);
+}
+
+/** The longest request that a command's server takes: as it states, or else as its cache was measured or is estimated. */
+export function servedContextOf(setup: Setup, point: Point, context: Context): number | undefined {
+  const { max_model_len: stated } = setup;
+  if (stated !== undefined && stated !== AUTO_CONTEXT) return stated;
+  const fit = contextFitOf(setup, context);
+  if (!fit || stated === undefined) return fit?.full;
+  return Math.min(fit.full, numberAt(point, "kv_capacity_tokens") ?? fit.likely);
+}
+
+function contextGap(setup: Setup, point: Point, context: Context): string | false {
+  const served = servedContextOf(setup, point, context) ?? 0;
+  const full = contextFitOf(setup, context)?.full ?? 0;
+  const limit = `${setup.max_model_len === AUTO_CONTEXT ? "about " : ""}${formatNumber(served)}`;
+  return (
+    served < full &&
+    `The model's full context of ${formatNumber(full)} tokens would not fit, so requests are limited to ${limit}.`
+  );
+}
+
+function sharedMemoryGap({ engine, setup }: Omit<Deployment, "caveats">): string | false {
+  const gib = sharedMemoryGibOf(engine, setup);
+  return (
+    gib > 0 &&
+    `Its host cache needs ${formatNumber(gib)} GiB in /dev/shm, which counts toward a container's memory.`
+  );
 }
 
 function routerKeyGap({ engine, processes }: Omit<Deployment, "caveats">): string | false {

@@ -16,8 +16,8 @@ import { denseFormatOf, peakTflops, weightFormatOf } from "../../catalog/precisi
 import { hasConnector } from "../../domain/cell.js";
 import type { Setup } from "../../domain/point.js";
 import { isPair, offloads } from "../../domain/serving.js";
-import { vllmBatchDefaults } from "../../engines/vllm/index.js";
-import { engineTraitsOf } from "./engine-traits.js";
+import { engineTraitsOf } from "../../engines/registry.js";
+import { batchDefaults } from "../../engines/vllm/traits.js";
 import { draftTokensOf } from "./speculation.js";
 
 export type Worker = Readonly<ReturnType<typeof workerOn>>;
@@ -48,7 +48,7 @@ export function deploymentOf(setup: Setup, model: ModelSpec, gpu: GpuSpec, lengt
 function workerOn(setup: Setup, model: ModelSpec, gpu: GpuSpec, length: number, isPaired: boolean) {
   const layout = layoutOf(setup, model);
   const traits = engineTraitsOf(setup);
-  const defaults = vllmBatchDefaults(gpu);
+  const defaults = batchDefaults(gpu);
   const ofOneRank = (knob: keyof typeof defaults) => {
     const stated = countAt(setup, knob);
     return stated === undefined

@@ -9,7 +9,7 @@ import { processesOf } from "../../../src/engines/processes.js";
 import { readSettings } from "../../../src/engines/read-flags.js";
 import { ENGINES as KNOWN } from "../../../src/engines/registry.js";
 import { CONNECTOR_NAMES, SIDE_PORTS } from "../../../src/engines/vllm/connectors.js";
-import { vllmBatchDefaults } from "../../../src/engines/vllm/index.js";
+import { batchDefaults } from "../../../src/engines/vllm/traits.js";
 import { exportDeployment } from "../../../src/export/export.js";
 import { closed, findingsOf } from "../../report/findings.js";
 import { ENGINES, hasEngines, isolated, MODEL, STANDIN } from "../../support/real-engines.js";
@@ -125,7 +125,7 @@ describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
       );
       expect.soft(differing).toEqual([]);
       for (const { name, memoryGb, ...limits } of batches ?? [])
-        expect.soft(vllmBatchDefaults({ name, memoryGb })).toEqual(limits);
+        expect.soft(batchDefaults({ name, memoryGb })).toEqual(limits);
 
       const names = flags.flatMap((flag) => flag.names);
       const long = names.filter((name) => /^--(?!no-|help$)/.test(name)).map((name) => name.slice(2));

@@ -61,7 +61,7 @@ describe("a launch", () => {
     );
     const [quantised, limited] = launches().map(({ argv }) => argv.join(" "));
     expect(quantised).toMatch(/--tensor-parallel-size 1 --quantization fp8 --kv-cache-dtype fp8 --host/);
-    expect(limited).toContain("--max-model-len 32 ");
+    expect(limited).toContain("--max-model-len auto ");
   });
 
   it("gets the first free side channel from the usual port, so that vLLM's compile cache stays valid", async () => {

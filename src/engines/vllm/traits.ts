@@ -1,0 +1,44 @@
+/** vLLM's defaults and its use of memory, by release. A release that is not known is taken to be the newest. */
+import type { Point } from "../../domain/point.js";
+import { DEFAULT_OFFLOAD_GIB, offloads, schedulersOf } from "../../domain/serving.js";
+import { type GpuSize, type MemoryRule, type Traits, USUAL_TRAITS } from "../traits.js";
+import { isBefore } from "../versions.js";
+
+const GIB = 2 ** 30;
+/** vLLM batches more by default from these sizes on, the A100 excepted from the first. */
+const [LARGE_GPU_GB, HUGE_GPU_GB] = [70, 160];
+
+/** The largest tier came with release 0.28. */
+export function batchDefaults({ name, memoryGb }: GpuSize, version?: string) {
+  if (memoryGb >= HUGE_GPU_GB && !isBefore(version, 0, 28))
+    return { max_num_seqs: 1024, max_num_batched_tokens: 16_384 };
+  return memoryGb >= LARGE_GPU_GB && !/a100|gb10/i.test(name)
+    ? { max_num_seqs: 1024, max_num_batched_tokens: 8192 }
+    : { max_num_seqs: 256, max_num_batched_tokens: 2048 };
+}
+
+/**
+ * The extensible cache is sized from the memory that is free after warm-up. It is the default in 0.35, the first release
+ * in whose source it was seen. NIXL (which a pair uses unless told otherwise) and LMCache's server switch it off.
+ */
+function hasExtensibleCache(cell: Point): boolean {
+  const connector = String(cell.kv_connector);
+  const usesNixl = /nixl/i.test(connector) || (cell.pair_side !== undefined && !/mooncake/i.test(connector));
+  const isOffByDefault = isBefore(cell.engine_version, 0, 35) || usesNixl || /LMCacheMP/.test(connector);
+  return Boolean(cell.enable_extensible_kv_cache ?? !(cell.disable_extensible_kv_cache || isOffByDefault));
+}
+
+/** The figures are those of config/cache.py and v1/worker/extensible_kv_cache.py. */
+function memory(cell: Point): MemoryRule {
+  if (hasExtensibleCache(cell))
+    return { share: 1, marginBytes: (activationBytes) => Math.max(GIB, 0.75 * activationBytes) };
+  return { share: isBefore(cell.engine_version, 0, 20) ? 0.9 : 0.92 };
+}
+
+/** vLLM's own host tier is a file in /dev/shm, one for each data-parallel rank. LMCache's is ordinary memory. */
+export function sharedMemoryGib(cell: Point): number {
+  const isOwnTier = offloads(cell) && /offload/i.test(cell.kv_connector ?? "offloading");
+  return isOwnTier ? (cell.kv_offloading_size ?? DEFAULT_OFFLOAD_GIB) * schedulersOf(cell) : 0;
+}
+
+export const traits: Traits = { ...USUAL_TRAITS, isFamiliar: true, checksTokenBudget: true, memory };
