@@ -110,7 +110,7 @@ const LONG_LIVED = { rate: 1, wanted: 50, slo: "e2e_p50<1000s" };
 test("where requests live for minutes, a trial waits for the server to fill, and spans three lifetimes", async () => {
   const { timings, seconds } = await run(filling, LONG_LIVED);
   expect(timings.e2eMs[0]).toBeGreaterThan(0.9 * 240_000);
-  expect(seconds).toBeGreaterThan(0.9 * 3 * 240);
+  expect(seconds).toBeCloseTo((3 * timings.e2eMs[0]) / 1000, -1);
 });
 
 test("a stated time that is too short for such requests is kept, and proves nothing", async () => {

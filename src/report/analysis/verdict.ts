@@ -1,6 +1,7 @@
 /** The answer in one sentence. Only the status `met` may say that the SLO holds. */
 import { counted, formatNumber } from "../../domain/phrases.js";
 import { gpusOf } from "../../domain/point.js";
+import { formatDuration, heldSeconds } from "../../domain/proof-length.js";
 import type { Ranked } from "../../search/types.js";
 import { tell } from "../cell-words.js";
 import { joined, objectiveUnit, withLoad } from "../words.js";
@@ -22,7 +23,10 @@ export function shortVerdictOf(findings: Findings): Verdict {
   const terms = findings.slo.text.split(",");
   const slo = joined(terms);
   if (status === "met")
-    return { ...whole, verdict: `measurements show that ${slo} ${terms.length > 1 ? "hold" : "holds"}.` };
+    return {
+      ...whole,
+      verdict: `measurements show that ${slo} ${terms.length > 1 ? "hold" : "holds"}${held(best)}.`,
+    };
   const doubt = best.evidence === "simulated" ? "nothing was measured" : doubtOf(best);
   return { ...whole, verdict: `${slo} may hold, but ${doubt}.` };
 }
@@ -36,7 +40,10 @@ export function verdictOf(findings: Findings, nameOf = ({ cell }: Ranked) => cel
   const { status, best, nearestMiss, ranking } = findings.answer;
   const slo = sloOf(findings);
   if (status === "met" && best) {
-    return { headline: "SLO met", verdict: `${describe(best)} meets ${slo}${serving(best, findings)}.` };
+    return {
+      headline: "SLO met",
+      verdict: `${describe(best)} meets ${slo}${serving(best, findings)}${held(best)}.`,
+    };
   }
   if (status === "not-met" && nearestMiss) {
     const origin = originOf(nearestMiss);
@@ -62,6 +69,13 @@ export function verdictOf(findings: Findings, nameOf = ({ cell }: Ranked) => cel
     headline: "Unproven",
     verdict: `${candidate}, but ${doubtOf(best)}.`,
   };
+}
+
+/** A stall that is rarer than the proof was long may have been missed, so the verdict gives that length. */
+function held({ repeats }: Ranked): string {
+  const proof = repeats.findLast(({ confirms, basis }) => confirms && basis === "live");
+  const seconds = proof && heldSeconds(proof);
+  return seconds ? `; the proof held it for ${formatDuration(seconds)}` : "";
 }
 
 function serving(best: Ranked, findings: Findings): string {

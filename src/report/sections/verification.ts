@@ -2,6 +2,7 @@
 import { cellKey, ownKnobsOf } from "../../domain/cell.js";
 import type { Measurement } from "../../domain/measurement.js";
 import type { Point } from "../../domain/point.js";
+import { formatDuration, heldSeconds } from "../../domain/proof-length.js";
 import { parseSlo } from "../../domain/slo.js";
 import type { Interval, Ranked, Status } from "../../search/types.js";
 import { asShares } from "../analysis/before-after.js";
@@ -59,11 +60,13 @@ export function verificationScreen(
     before.date,
     versionOf(before.point),
   ];
+  const seconds = status === "met" && heldSeconds({ point });
+  const held = seconds ? `, and held it for ${formatDuration(seconds)}` : "";
   const isSlower = change !== undefined && change.high < 0;
   return {
     status,
     headline: HEADLINES[status],
-    verdict: `${cell} ${VERBS[status]} ${slo.replaceAll(",", ", ")}${reasons.length > 0 ? `: ${reasons.join("; ").replace(/\.$/, "")}` : ""}.`,
+    verdict: `${cell} ${VERBS[status]} ${slo.replaceAll(",", ", ")}${held}${reasons.length > 0 ? `: ${reasons.join("; ").replace(/\.$/, "")}` : ""}.`,
     caveats:
       status === "met" && isSlower
         ? [`It has less room than it had: capacity is ${formatChange(change.value)}.`]
