@@ -1,13 +1,12 @@
-/** Derives a point's keys from a stated run's tallies, and removes results that cannot be true. */
+/** Derives a point's keys from a stated run's tallies. */
 
-import { isNotNil, omitBy } from "es-toolkit";
+import { isNotNil, omit, omitBy } from "es-toolkit";
 import { formatNumber } from "../domain/phrases.js";
-import { errorRateOf, gpusOf, LATENCIES, numberAt, type Point, roleOf, type Value } from "../domain/point.js";
-import { statedPercentiles } from "../judge/metric-reading.js";
+import { gpusOf, numberAt, type Point } from "../domain/point.js";
 import { sum } from "../math/stats.js";
-import { isTally, type Reading, type Values, withoutAbsent } from "./stated-run.js";
+import { figuresOf, isTally, type Reading, type Values, withDoubt, withoutAbsent } from "./stated-run.js";
 import { scaled } from "./tables/numbers.js";
-import { EVEN_ARRIVALS } from "./tools/latencies.js";
+import { EVEN_ARRIVALS } from "./tools/fields.js";
 
 /** Stating one of these at its default is the same as leaving it out, and must not split a scenario. */
 const DEFAULTS: Values = { burstiness: 1, prefix_len: 0, workload: "random" };
@@ -17,8 +16,8 @@ const COARSE_RATE = 0.5;
 const ENDLESS_RATE = 1e6;
 /** A mean delay of this share of the run lowers the rate by about twice as much. */
 const BEHIND_SHARE = 0.025;
-/** Percentiles that were rounded or estimated apart may cross by this share. */
-const CROSSING_SHARE = 0.01;
+/** A stated length stands unless the totals differ from it by more than this share, as when replies ended early. */
+const LENGTH_TOLERANCE = 0.03;
 
 function ratio(amount: number | undefined, per: number | undefined): number | undefined {
   return amount && per ? amount / per : undefined;
@@ -43,10 +42,13 @@ export function derive(stated: Values, reading: Reading): Values {
   const requestsS = get("request_throughput") ?? 0;
   const isFine = requestsS >= COARSE_RATE || Number(requestsS.toFixed(2)) !== requestsS;
 
-  const knownLength = (side: string) =>
-    get(`${side}_len`) ??
-    rounded(ratio(get(`total_${side}_tokens`), succeeded)) ??
-    get(`nominal_${side}_len`);
+  const knownLength = (side: string) => {
+    const [length, byTotals] = [get(`${side}_len`), rounded(ratio(get(`total_${side}_tokens`), succeeded))];
+    const isNominal =
+      sent && length && byTotals && Math.abs(byTotals - length) > 1 + LENGTH_TOLERANCE * length;
+    if (isNominal) reading.note(`${side}_len is the mean that the token totals give, not the stated length`);
+    return isNominal ? byTotals : (length ?? byTotals ?? get(`nominal_${side}_len`));
+  };
   const outputLen = knownLength("output") ?? (isFine ? rounded(ratio(outputTokS, requestsS)) : undefined);
   const inputShare = outputTokS && ratio(inputTokS ?? (totalTokS && totalTokS - outputTokS), outputTokS);
   const inputLen = knownLength("input") ?? rounded(outputLen && inputShare && outputLen * inputShare);
@@ -55,9 +57,8 @@ export function derive(stated: Values, reading: Reading): Values {
   if (inputLen !== knownLength("input")) reading.note("input_len follows from total over output throughput");
 
   return withoutAbsent({
-    ...stated,
+    ...offeredLoad(stated, sent, reading),
     ...counts,
-    request_rate: offeredRate(stated, sent, reading),
     // An error rate needs the number sent, so that is estimated from the throughput.
     num_requests: sent ?? (failed && byThroughput ? byThroughput + failed : undefined),
     input_len: inputLen,
@@ -67,24 +68,27 @@ export function derive(stated: Values, reading: Reading): Values {
 }
 
 /**
- * A client that fell behind its schedule offered only what it sent. But if requests spent most of their time
- * queued in the server, it was the server that held the client back: the rate stands, and was not kept up with.
+ * A client that fell behind its schedule offered only what it sent. If requests then spent most of their time queued
+ * in the server, the server set the pace, and its queue was no longer only because the client waited.
  */
-function offeredRate(stated: Values, requests = 0, reading: Reading): Value | undefined {
-  const get = (key: string) => numberAt(stated, key) ?? Number.NaN;
+function offeredLoad(stated: Values, requests = 0, reading: Reading): Values {
+  const get = figuresOf(stated);
   const [rate, sent] = [get("request_rate"), get("sent_rate")];
-  if (rate >= ENDLESS_RATE) return "inf";
+  if (get("ramp_end_rate") > 0) return omit(stated, ["request_rate"]);
+  if (rate >= ENDLESS_RATE) return { ...stated, request_rate: "inf" };
   if (stated.burstiness === EVEN_ARRIVALS)
     reading.note(
       `evenly spaced arrivals queue less than real ones, so they are a workload apart: burstiness=${EVEN_ARRIVALS}`,
     );
-  const isBehind = sent < rate && get("send_lag_mean_ms") / 1000 > (BEHIND_SHARE * requests) / rate;
-  if (!isBehind || get("ttft_p50_ms") - get("ttft_min_ms") > get("e2e_mean_ms") / 2)
-    return stated.request_rate;
+  if (!(sent < rate && get("send_lag_mean_ms") / 1000 > (BEHIND_SHARE * requests) / rate)) return stated;
   reading.warn(
     `${reading.path}: the client fell behind, so the load is the ${formatNumber(sent)} requests/s that it sent, not ${rate}`,
   );
-  return Number(sent.toPrecision(4));
+  const isPaced = get("ttft_p50_ms") - get("ttft_min_ms") > get("e2e_mean_ms") / 2;
+  const doubt = isPaced
+    ? "its client waited for the server, which kept the queue short (run it at a lower rate)"
+    : undefined;
+  return withDoubt({ ...stated, request_rate: Number(sent.toPrecision(4)) }, doubt);
 }
 
 /** `num_requests` counts all that were sent, and a request that was dropped or timed out has failed. */
@@ -98,7 +102,8 @@ function requestCounts(stated: Values): Point {
   let sent = get("num_requests");
   if (sent !== undefined && succeeded !== undefined) failed = Math.max(sent - succeeded, failed ?? 0);
   if (finished !== undefined) sent ??= finished + (get("dropped_requests") ?? 0);
-  if (succeeded !== undefined) sent ??= succeeded + (failed ?? 0);
+  const served = succeeded ?? get("timed_requests");
+  if (served !== undefined) sent ??= served + (failed ?? 0);
   const errorRate =
     get("error_rate") ?? (successRate === undefined ? undefined : Number((1 - successRate).toFixed(12)));
   // A run that was marked as failed stays so, whatever it counted.
@@ -122,46 +127,4 @@ export function withoutTallies(values: Values, reading: Reading): Values {
   }
   const kept = omitBy(values, (value, key) => isTally(key) || value === DEFAULTS[key]);
   return withoutAbsent({ ...kept, total_tok_s: totalTokS, output_tok_s: outputTokS });
-}
-
-/** A figure that cannot be true could pass any SLO, so it becomes unknown, with the rest of its latency. */
-export function withoutImpossible(values: Values, place: string, reading: Reading): Values {
-  const point = { ...values };
-  const allFailed = errorRateOf(point) === 1;
-  for (const latency of LATENCIES) {
-    const keys = Object.keys(point).filter(
-      (key) => key.startsWith(`${latency}_`) && roleOf(key) === "result",
-    );
-    const negative = keys.find((key) => Number(point[key]) < 0);
-    const isZero = keys.length > 0 && keys.every((key) => point[key] === 0);
-    const problem = negative
-      ? `${negative} is negative (${point[negative]})`
-      : isZero
-        ? `every ${latency} figure is 0`
-        : crossing(point, latency);
-    if (problem === undefined) continue;
-    for (const key of keys) delete point[key];
-    if (!allFailed) reading.warn(`${place}: ${problem}, so this run's ${latency} figures were left out`);
-  }
-  for (const [key, value] of Object.entries(point)) {
-    if (typeof value !== "number" || value >= 0 || roleOf(key) !== "result" || key.startsWith("send_lag"))
-      continue;
-    delete point[key];
-    reading.warn(`${place}: ${key} is negative (${value}), and was left out`);
-  }
-  if ((errorRateOf(point) ?? 0) > 1)
-    reading.warn(`${place}: more requests failed than were sent; check the counts`);
-  return point;
-}
-
-function crossing(point: Values, latency: (typeof LATENCIES)[number]): string | undefined {
-  const stated = statedPercentiles(point, latency);
-  const name = (percent: number) =>
-    `${latency} ${percent === 0 ? "min" : percent === 100 ? "max" : `p${percent}`}`;
-  for (const [i, lower] of stated.entries()) {
-    const higher = stated[i + 1];
-    if (higher === undefined || lower.ms <= higher.ms * (1 + CROSSING_SHARE)) continue;
-    return `${name(lower.percent)} (${formatNumber(lower.ms)} ms) is above ${name(higher.percent)} (${formatNumber(higher.ms)} ms)`;
-  }
-  return undefined;
 }

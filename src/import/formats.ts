@@ -78,6 +78,10 @@ export function parseResults(stored: string, reading: Reading): Parsed {
       `${reading.path} is slotune's own report, which mixes in estimates; give the run directory`,
     );
   }
+  if (/Request Count\W+(?:Total )?Failure Count/.test(text.slice(0, 4096)))
+    throw new UnrelatedFile(
+      `${reading.path} is from Locust, which times only the headers of a streamed reply; measure the server with tune --url, or copy the figures you trust into a table with concurrency and e2e_p95_ms`,
+    );
   let parsed: Parsed | undefined;
   try {
     parsed = firstOf(({ fromText }) => fromText?.(text, reading));

@@ -9,17 +9,18 @@ import { cellKey } from "../domain/cell.js";
 import { InputError } from "../domain/errors.js";
 import type { Measurement } from "../domain/measurement.js";
 import { counted } from "../domain/phrases.js";
-import { loadOf, type Point, setupOf } from "../domain/point.js";
+import { loadOf, type Point, setupOf, statesGpus } from "../domain/point.js";
 import type { Source } from "../domain/study-schema.js";
 import { filesAt } from "../io/find-files.js";
 import { BAD_BYTE, decodeText, readBytes, readText, splitLines, UnrelatedFile } from "../io/read-text.js";
 import { isSecretName } from "../io/secrets.js";
+import { speculationDoubt } from "./check-run.js";
 import { withoutCopies, withPartsAttached } from "./duplicate-runs.js";
 import { parseResults } from "./formats.js";
 import { settleKnobs, settleModels, settlePathVariants, settleSpellings } from "./infer-knobs.js";
 import { parseQueries } from "./queries.js";
 import { canonicalKey } from "./settings.js";
-import type { Parsed, Reading } from "./stated-run.js";
+import { type Parsed, type Reading, withDoubt } from "./stated-run.js";
 import { type ImportedRun, withSettings } from "./supply-settings.js";
 import { understanding } from "./tables/columns.js";
 
@@ -98,6 +99,15 @@ export async function readInputs(sources: readonly Source[], options: ReadOption
   settleKnobs(runs);
   settlePathVariants(runs);
   const runsOfFile = group(runs, ({ reading }) => reading);
+  // A log may state the launch flags or the data set of a run in another file, so this comes after the merging.
+  for (const { point, mayBeRandom } of runs)
+    Object.assign(point, withDoubt(point, speculationDoubt(point, mayBeRandom)));
+  for (const [reading, own] of runsOfFile) {
+    for (const [doubt, [first, ...more]] of group(own, ({ point }) => point.doubt)) {
+      const where = `${first?.place}${more.length > 0 ? ` and ${counted(more.length, "more run")}` : ""}`;
+      if (doubt !== undefined) reading.warn(`${where} cannot prove an SLO: ${doubt}`);
+    }
+  }
   return {
     measurements: runs.map(measurementOf),
     ablation: files.flatMap(({ parsed }) => parsed.ablation ?? []),
@@ -234,7 +244,7 @@ function unknowns(runs: readonly ImportedRun[]): string[] {
   const lacking = ({ point }: ImportedRun) =>
     [
       ...["model", "gpu", "input_len", "output_len"].filter((key) => point[key] === undefined),
-      ...(point.tp === undefined && point.gpus === undefined ? ["tp (1 GPU is assumed)"] : []),
+      ...(statesGpus(point) ? [] : ["tp (1 GPU is assumed)"]),
       ...(loadOf(point) === undefined ? ["the load (request_rate or concurrency)"] : []),
     ].join(", ");
   return [...group(runs, lacking)].flatMap(([keys, some]) => {

@@ -3,36 +3,40 @@ import { compact, isUndefined, omitBy } from "es-toolkit";
 import type { AblationRow, InterferenceRow } from "../domain/analysis-rows.js";
 import type { Timings } from "../domain/measurement.js";
 import { shellLine } from "../domain/phrases.js";
-import { roleOf, type Value } from "../domain/point.js";
+import { numberAt, roleOf, type Value } from "../domain/point.js";
 
 export type Values = Record<string, Value>;
 
 /** Figures that files state and points do not keep, such as token totals. Point keys are derived from them. */
-const TALLIES = [
-  /** Requests that succeeded. */
+const TALLIES = new Set([
   "succeeded_requests",
-  /** Requests that ended, well or badly. */
+  // Requests that ended, well or badly.
   "finished_requests",
-  /** Failures that `failed_requests` and `finished_requests` leave out. */
+  // Failures that `failed_requests` and `finished_requests` leave out.
   "dropped_requests",
   "timed_out_requests",
+  // Requests that were still running when time was up. No other count includes them.
+  "unfinished_requests",
+  // The size of a latency's sample.
+  "timed_requests",
   "success_rate",
   "total_input_tokens",
   "total_output_tokens",
   "total_tokens",
-  /** Requests/s that an open-loop client got out. */
+  // Requests/s that an open-loop client got out.
   "sent_rate",
+  // A load may rise for some of the measured time, or all the way to a final rate.
+  "ramp_s",
+  "ramp_end_rate",
   "input_tok_s",
   "output_tok_s_per_gpu",
   "total_tok_s_per_gpu",
-  /** Lengths that were asked for, which count only where none were measured. */
+  // Lengths that were asked for, which count only where none were measured.
   "nominal_input_len",
   "nominal_output_len",
-] as const;
+]);
 
-export function isTally(key: string): boolean {
-  return (TALLIES as readonly string[]).includes(key);
-}
+export const isTally = (key: string) => TALLIES.has(key);
 
 export function holdsResult(key: string): boolean {
   return isTally(key) || roleOf(key) === "result";
@@ -91,7 +95,13 @@ export function withoutAbsent(values: Readonly<Record<string, Value | undefined>
 
 /** With a `doubt`, a point can miss an SLO but never meet one. */
 export function withDoubt(values: Values, ...doubts: (string | undefined)[]): Values {
-  return doubts.some(Boolean) ? { ...values, doubt: compact([values.doubt, ...doubts]).join("; ") } : values;
+  const added = compact(doubts).filter((doubt) => !String(values.doubt).includes(doubt));
+  return added.length > 0 ? { ...values, doubt: compact([values.doubt, ...added]).join("; ") } : values;
+}
+
+/** For arithmetic on figures that may be unknown: those are NaN, and so fail every comparison. */
+export function figuresOf(values: Values): (key: string) => number {
+  return (key) => numberAt(values, key) ?? Number.NaN;
 }
 
 /** The flag that says what a column holds. */

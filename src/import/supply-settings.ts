@@ -6,26 +6,21 @@ import { basename, dirname, resolve, sep } from "node:path";
 import { groups } from "d3-array";
 import { identity, isNotNil, memoize, omit, pick, pickBy } from "es-toolkit";
 import { knobOf } from "../domain/knobs.js";
-import { counted } from "../domain/phrases.js";
 import { loadOf, type Point, roleOf, setupOf } from "../domain/point.js";
+import { checked } from "./check-run.js";
 import { chooseReading } from "./choose-reading.js";
-import { derive, withoutImpossible, withoutTallies } from "./derive-results.js";
+import { derive, withoutTallies } from "./derive-results.js";
+import { withGpuCount, withPair } from "./gpu-layout.js";
 import { connectorOf, type Label, namesConnectors, parseNames } from "./labels.js";
-import { fitOf } from "./physics.js";
 import { kindOf } from "./settings.js";
-import {
-  type Parsed,
-  type Reading,
-  type StatedRun,
-  type Values,
-  withDoubt,
-  withoutAbsent,
-} from "./stated-run.js";
+import { type Parsed, type Reading, type StatedRun, type Values, withoutAbsent } from "./stated-run.js";
 
 export interface ImportedRun extends Pick<StatedRun, "timings" | "place" | "sharedName"> {
   readonly point: Values;
   /** Columns of unknown meaning, which may yet become knobs. */
   readonly extras: Values;
+  /** A tool wrote it, or it says that its prompts were random. */
+  readonly mayBeRandom?: boolean;
   /** The model that its label or path names, perhaps in brief. */
   readonly namedModel?: string;
   /** The words of its label that name no setting. */
@@ -40,9 +35,9 @@ const PATH_PARTS = 5;
 
 export function withSettings({ runs, isExact }: Parsed, set: Point, reading: Reading): ImportedRun[] {
   if (isExact) {
-    return runs.map(({ values, place }) => {
-      const point = supplied(withoutImpossible({ source: place, ...values }, place, reading), set);
-      return { point, extras: {}, place, reading };
+    return runs.map((run) => {
+      const point = supplied(checked({ source: run.place, ...run.values }, run, reading), set);
+      return { point, extras: {}, place: run.place, reading };
     });
   }
   const hasConnectors = namesConnectors(runs.map(({ label }) => label).filter(isNotNil));
@@ -52,41 +47,36 @@ export function withSettings({ runs, isExact }: Parsed, set: Point, reading: Rea
   const pathOf = memoize((known: Point) => labelOfPath(reading.path, known), {
     getCacheKey: ({ model, gpu, tp }) => `${model} ${gpu} ${tp}`,
   });
-  const complete = (values: Values, label: Label, told?: Reading) => {
-    const stated = supplied(supplied(values, label.values, told, "its labels"), set);
+  const complete = (values: Values, label: Label, extras?: Values, told?: Reading) => {
+    const stated = withGpuCount(supplied(supplied(values, label.values, told, "its labels"), set));
     const path = pathOf(stated);
-    return { path, values: supplied(stated, omit(path.values, byLabels), told, "the path") };
+    const [whole, read] = withPair(supplied(stated, omit(path.values, byLabels), told, "the path"), extras);
+    return { path, values: whole, extras: omit({ ...path.doubtful, ...extras }, read) };
   };
-  const tables = groups(labelled, ({ run }) => run.choices);
-  const imported = tables.flatMap(([choices, rows]) => {
-    const known = () => rows.map(({ run, label }) => complete(run.values, label).values);
+  return groups(labelled, ({ run }) => run.choices).flatMap(([choices, rows]) => {
+    const known = () => rows.map(({ run, label }) => complete(run.values, label, run.extras).values);
     const reread = choices?.length ? chooseReading(known(), choices, reading) : identity;
     return rows.map(({ run, label }): ImportedRun => {
-      const { place, timings, sharedName } = run;
-      const { values, path } = complete(derive(reread(run.values), reading), label, reading);
-      const possible = withoutImpossible(values, place, reading);
-      const impossible = fitOf(possible).impossible;
-      const remedy = choices ? "correct the figure, or map its column to ignore" : "check the run";
-      const point = withoutTallies(withDoubt(possible, impossible && `${impossible} (${remedy})`), reading);
+      const { values, extras, path } = complete(
+        derive(reread(run.values), reading),
+        label,
+        run.extras,
+        reading,
+      );
+      const point = withoutTallies(checked(values, run, reading), reading);
       const statesCell = Object.keys(run.values).some((key) => key !== "engine" && knobOf(key));
       return {
-        point: withoutAbsent({ ...point, label: run.label, source: place }),
-        timings,
-        sharedName,
-        extras: { ...path.doubtful, ...run.extras },
+        ...pick(run, ["place", "timings", "sharedName"]),
+        point: withoutAbsent({ ...point, label: run.label, source: run.place }),
+        extras,
+        mayBeRandom: choices === undefined || values.workload === "random",
         namedModel: label.model ?? path.model,
         labelRest: label.rest.join("_") || undefined,
         pathRest: statesCell ? undefined : path.rest,
-        place,
         reading,
       };
     });
   });
-  for (const [doubt, [first, ...more]] of groups(imported, ({ point }) => point.doubt)) {
-    const where = `${first?.place}${more.length > 0 ? ` and ${counted(more.length, "more run")}` : ""}`;
-    if (doubt !== undefined) reading.warn(`${where} cannot prove an SLO: ${doubt}`);
-  }
-  return imported;
 }
 
 function labelOf({ label, values }: StatedRun, hasConnectors: boolean): Label {

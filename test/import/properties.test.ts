@@ -56,7 +56,8 @@ test("points that are written read back the same", async () => {
   const path = fileOf("", "tp4_mns8.csv");
   const property = fc.asyncProperty(fc.array(point, { minLength: 1, maxLength: 4 }), async (points) => {
     writeFileSync(path, formatPointsCsv(points));
-    expect((await read(path)).points).toEqual(points);
+    // Figures drawn at random seldom fit each other, which earns them a doubt.
+    expect((await read(path)).points.map(({ doubt: _, ...rest }) => rest)).toEqual(points);
   });
   await fc.assert(property, { seed, numRuns: 300 });
 });

@@ -84,7 +84,15 @@ export function columnsOfTable(
       return meaning === IGNORED ? [] : [{ header, position, kind: "key" as const, key, factor: 1 }];
     });
   }
-  const meanings = table.headers.map(understand);
+  // "Total time" is one request's, unless the table counts requests or has that latency already.
+  const isTotalTime = (header: string) =>
+    /^total[\W_]*time/i.test(header) && !Object.hasOwn(reading.columns, header);
+  const isOfRun = table.headers.some(
+    (header) => !isTotalTime(header) && /^e2e_|^(?:num|succeeded)_requests$/.test(keyOf(understand(header))),
+  );
+  const meanings = table.headers.map((header) =>
+    understand(isOfRun && isTotalTime(header) ? header.replace(/time/i, " duration") : header),
+  );
   const taken = new Set(meanings.filter(isSure).map(keyOf));
   const unknownAreKnobs = isPointTable(table, understand);
   const columns = meanings.flatMap((meaning, position): Column[] => {

@@ -160,6 +160,7 @@ function understand(header: string): Meaning {
     return keyed(plain, /_(?:ms|s)$/.test(plain) ? 1 : undefined);
   if (/^(?:\$|usd) ?\/ ?h(?:ou)?r?$/i.test(header)) return keyed("price_per_hour");
   if (plain === "in") return keyed("input_len");
+  if (plain === "ramp_up_end_rps") return keyed("ramp_end_rate");
   const setup = setupKeyOf(header) ?? setupKeyOf(header.replace(/\s*[([][^([]*[)\]]\s*$/, ""));
   // "GPU memory util (%)" is a reading from nvidia-smi, not the flag.
   if (setup !== undefined) return percent ? { kind: "measured" } : keyed(setup);
@@ -198,6 +199,8 @@ function latencyIn(all: readonly string[]): Meaning | undefined {
   const unit = words.find((word) => !isStatistic(word) && MS_PER_UNIT.has(word));
   const factor = MS_PER_UNIT.get(unit ?? "");
   const [qualifier, ...others] = words.filter((word) => !isStatistic(word) && word !== unit);
+  if (/^(?:ttft|e2e) (?:n|count)$/.test([name, qualifier, ...others, ...statistics].join(" ")))
+    return keyed("timed_requests");
   if (others.length > 0 || (qualifier && (!named || isOtherQuantity(qualifier)))) return { kind: "measured" };
   // Of two statistics, one is over requests and the other over repeats: `ttft_p95_ms_median`.
   const [overRequests = "mean", overRepeats] = statistics.toSorted(
@@ -320,13 +323,10 @@ function otherIn(words: readonly string[], percent: number | undefined): Meaning
     if (unit !== undefined || /(?:duration|elapsed|time|actual)$/.test(name))
       return keyed("duration_s", (unit ?? 1000) / 1000);
   }
-  if (/^kv (?:cache )?usage(?: pct)?$/.test(name)) return keyed("kv_usage", percent);
-  if (/^(?:prefix )?cache hit rate(?: pct)?$/.test(name)) return keyed("prefix_cache_hit_rate", percent);
-  if (/^(?:run |start )?(?:date|time|timestamp|datetime)$/.test(name)) return keyed("date");
-  if (/^(?:profile|task|traffic|prompt (?:type|set))$/.test(name)) return keyed("scenario");
+  const key = Object.keys(OTHER_KEYS).find((one) => OTHER_KEYS[one]?.test(name));
+  if (key !== undefined) return keyed(key, percent);
   if (/^(?:batch(?: size)?|bs|threads|parallel|parallelism|workers)$/.test(name))
     return { kind: "either", of: "batch" };
-  if (name === "max tok" || name === "max new tok") return keyed("nominal_output_len");
   if (name === "backend") return { kind: "either", of: "backend" };
   if (/^(?:run )?(?:status|state|outcome)$|^error (?:msg|message|type|code|reason)$/.test(name))
     return { kind: "status" };
@@ -342,6 +342,17 @@ function otherIn(words: readonly string[], percent: number | undefined): Meaning
   return { kind: words.some(isDoubtfulWord) ? "doubtful" : "unknown" };
 }
 
+const OTHER_KEYS: Readonly<Record<string, RegExp>> = {
+  kv_usage: /^kv (?:cache )?usage(?: pct)?$/,
+  prefix_cache_hit_rate: /^(?:prefix )?cache hit rate(?: pct)?$/,
+  draft_acceptance_length: /^(?:mean |spec output )?accept(?:ance)? len(?:gth)?$/,
+  date: /^(?:run |start )?(?:date|time|timestamp|datetime)$/,
+  scenario: /^(?:profile|task|traffic|prompt (?:type|set))$/,
+  nominal_output_len: /^max (?:new )?tok$/,
+  // vLLM's "max concurrent requests" is a measured peak.
+  concurrency:
+    /^(?:n |num |number |target )?(?:concurren(?:t|cy|cies)|conc|simultaneous|parallel(?= )|virtual(?= ))(?: (?:req|users?|clients|streams|sessions|connections|workers|level|num|count))?$|^并发数?$/,
+};
 const LABEL =
   /^(?:(?:run|config|configuration|experiment|test|file|cell) )?(?:name|label|tag)$|^(?:config|configuration|cell|shard|experiment|setup|settings|file|filename|path|case)$/;
 /** How engines name their flags. */

@@ -3,6 +3,7 @@
 import { compact, pickBy } from "es-toolkit";
 import { roleOf } from "../../domain/point.js";
 import { isObject, type JsonObject, type JsonValue, listIn } from "../../io/json.js";
+import { holdsResult } from "../stated-run.js";
 import { isKnown, isResult, isSpeed, keyOf, meaningOf } from "./headers.js";
 import type { Table, TableCell, Understand } from "./table.js";
 
@@ -26,11 +27,25 @@ function hasSpeed(value: unknown): boolean {
   );
 }
 
+/** Deep down, a run stands in a list or under a key with a number. Latencies elsewhere may well be limits. */
+function holdsRuns(value: unknown): boolean {
+  const parts = value instanceof Object ? Object.entries(value) : [];
+  return parts.some(([key, part]) => (hasSpeed(part) ? /\d/.test(key) : holdsRuns(part)));
+}
+
+/** The setting that the keys under `name` are values of, as under `by_rate` or `concurrency`. */
+function settingNamedBy(name: string): string | undefined {
+  const word = name.replace(/^(?:\w+_)?(?:by|per)_/i, "");
+  const keys = [word, word.replace(/s$/, "")].map((one) => keyOf(meaningOf(one)));
+  return keys.find((key) => key !== "" && !holdsResult(key) && roleOf(key) !== "note");
+}
+
 /** The parts of an object that hold runs: lists of them, or runs by label as in `{"tp2": {…}, "tp4": {…}}`. */
 function runsWithin(object: JsonObject): [string, unknown][] {
   const parts = Object.entries(object);
   const isRun = ([key, part]: [string, unknown]) =>
-    !WRAPPER.test(key) && !isKnown(meaningOf(key)) && hasSpeed(part);
+    !WRAPPER.test(key) &&
+    (hasSpeed(part) ? !isKnown(meaningOf(key)) : !SETTINGS.test(key) && holdsRuns(part));
   const isList = ([, part]: [string, unknown]) => Array.isArray(part) && part.some(isObject);
   // Beside a summary, a list holds its requests, unless the entries differ in load.
   const loadIn = (item: unknown) =>
@@ -50,7 +65,13 @@ export function entriesOf(
   isWhole = (_entry: Entry) => false,
 ): Entry[] {
   const entries: Entry[] = [];
-  const visit = (value: unknown, place: string, label: string | undefined, common: JsonObject) => {
+  const visit = (
+    value: unknown,
+    place: string,
+    label: string | undefined,
+    common: JsonObject,
+    setting?: string,
+  ) => {
     if (Array.isArray(value)) {
       for (const [i, item] of value.entries()) visit(item, `${place} entry ${i + 1}`, label, common);
     }
@@ -63,9 +84,15 @@ export function entriesOf(
       ([key]) => inner.size > 0 && !inner.has(key) && !isSpeed(meaningOf(key)),
     );
     const rest = Object.fromEntries(others.slice(0, MAX_KEYS));
+    // Whole numbers that do not merely count the runs are taken for their concurrency.
+    const keys = [...inner.keys()];
+    const areLoads = keys.every((key) => /^[1-9]\d{0,4}$/.test(key)) && Number(keys.at(-1)) > keys.length;
     for (const [key, part] of inner) {
-      if (WRAPPER.test(key)) visit(part, place, label, rest);
-      else visit(part, `${place} ${key}`, label === undefined ? key : `${label} ${key}`, rest);
+      const named = settingNamedBy(key);
+      const word = areLoads ? `concurrency=${key}` : key;
+      if (WRAPPER.test(key) || named) visit(part, place, label, rest, named);
+      else if (setting) visit(part, `${place} ${key}`, label, { ...rest, [setting]: key });
+      else visit(part, `${place} ${key}`, label === undefined ? word : `${label} ${word}`, rest);
     }
   };
   for (const { value, line, label } of values) {

@@ -8,7 +8,7 @@ import { numberAt, type Point, partOf } from "../../domain/point.js";
 import { mean } from "../../math/stats.js";
 import { chooseReading } from "../choose-reading.js";
 import { type Parsed, type Reading, type StatedRun, withoutAbsent } from "../stated-run.js";
-import { type Request, timedRequest, timingsOf } from "../tools/latencies.js";
+import { type Request, timedRequest, timingsOf } from "../tools/fields.js";
 import { understanding } from "./columns.js";
 import { keyOf } from "./headers.js";
 import { runsOfTable } from "./rows.js";

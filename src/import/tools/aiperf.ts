@@ -4,25 +4,22 @@
  */
 import { resolve } from "node:path";
 import { takeWhile } from "es-toolkit";
-import type { Latency } from "../../domain/point.js";
+import type { Point } from "../../domain/point.js";
 import { at, isObject, listIn, numberIn, textIn } from "../../io/json.js";
 import { splitLines, UnrelatedFile } from "../../io/read-text.js";
-import { type Parsed, type Reading, type Values, withDoubt, withoutAbsent } from "../stated-run.js";
+import type { Parsed, Reading } from "../stated-run.js";
 import { chooseSeparator, parseGrid } from "../tables/grid.js";
 import type { Entry } from "../tables/json-tables.js";
 import { decimalMarksOf, MS_PER_UNIT, parseQuantity } from "../tables/numbers.js";
-import { EVEN_ARRIVALS, latencyValues } from "./latencies.js";
+import { EVEN_ARRIVALS, fieldsOf, oneRun } from "./fields.js";
 
 export function readAiperfJson({ record, place }: Entry, reading: Reading): Parsed | undefined {
   const metrics = isObject(record.records) ? record.records : record;
   const isMetric = (name: string) => textIn(metrics, name, "unit") !== undefined;
   if (!isMetric("request_latency") && !isMetric("error_request_count")) return undefined;
-  const values = { ...settingsOf(record.input_config, reading.path), ...resultsOf(metrics) };
-  const doubt =
-    record.was_cancelled || record.is_complete === false
-      ? "the benchmark did not finish (run it again)"
-      : undefined;
-  return { format: "AIPerf JSON", runs: [{ values: withDoubt(values, doubt), place }] };
+  const isCut = record.was_cancelled || record.is_complete === false;
+  const doubt = isCut ? "the benchmark did not finish (run it again)" : undefined;
+  return oneRun("AIPerf JSON", place, { ...valuesOf(record.input_config, metrics, reading.path), doubt });
 }
 
 /** Each phase has files of its own under phases/NAME. Those above it pool the phases that count. */
@@ -40,46 +37,43 @@ function phaseOf(config: unknown, path: string): unknown {
   return own ?? counted[0];
 }
 
-function settingsOf(config: unknown, path: string): Values {
+const MODEL = { model: "models.items.0.name endpoint.model_names.0 model_names.0 model model.0" };
+const LOAD = {
+  request_rate: "rate request_rate",
+  concurrency: "concurrency",
+  burstiness: "smoothness",
+  ramp_s: "rate_ramp.duration concurrency_ramp.duration request_rate_ramp_duration concurrency_ramp_duration",
+};
+const FIELDS = {
+  input_len: "input_sequence_length.avg",
+  output_len: "output_sequence_length.avg",
+  succeeded_requests: "request_count.avg",
+  failed_requests: "error_request_count.avg",
+  request_throughput: "request_throughput.avg",
+  output_tok_s: "output_token_throughput.avg",
+  ttft: "time_to_first_token ttft",
+  tpot: "inter_token_latency",
+  itl: "inter_chunk_latency",
+  e2e: "request_latency",
+};
+
+function valuesOf(config: unknown, metrics: unknown, path: string): Point {
   // AIPerf since 0.10 and before it, then GenAI-Perf since its config files and before them.
   const load =
     phaseOf(config, path) ?? at(config, "loadgen") ?? at(config, "perf_analyzer", "stimulus") ?? config;
-  const rate = numberIn(load, "rate") || numberIn(load, "request_rate") || undefined;
-  const arrivals =
-    textIn(load, "type") ?? textIn(load, "arrival_pattern") ?? textIn(load, "request_rate_mode");
-  return withoutAbsent({
-    model:
-      textIn(config, "models", "items", 0, "name") ??
-      textIn(config, "endpoint", "model_names", 0) ??
-      textIn(config, "model_names", 0) ??
-      textIn(config, "model", 0) ??
-      textIn(config, "model"),
-    request_rate: rate,
-    burstiness: rate && (arrivals === "constant" ? EVEN_ARRIVALS : numberIn(load, "smoothness")),
-    concurrency: numberIn(load, "concurrency") || undefined,
-  });
-}
-
-function resultsOf(metrics: unknown): Values {
-  const mean = (name: string) => numberIn(metrics, name, "avg");
-  const msPerUnit = (name: string) => MS_PER_UNIT.get(textIn(metrics, name, "unit") ?? "ms") ?? 1;
-  const latency = (kind: Latency, name: string) => latencyValues(kind, at(metrics, name), msPerUnit(name));
-  const duration = mean("benchmark_duration");
-  const failed = mean("error_request_count");
-  return withoutAbsent({
-    input_len: Math.round(mean("input_sequence_length") ?? 0) || undefined,
-    output_len: Math.round(mean("output_sequence_length") ?? 0) || undefined,
-    succeeded_requests: mean("request_count") ?? (failed ? 0 : undefined),
-    failed_requests: failed,
-    duration_s: duration && (duration * msPerUnit("benchmark_duration")) / 1000,
-    request_throughput: mean("request_throughput"),
-    output_tok_s: mean("output_token_throughput"),
-    ...latency("ttft", "ttft"),
-    ...latency("ttft", "time_to_first_token"),
-    ...latency("tpot", "inter_token_latency"),
-    ...latency("itl", "inter_chunk_latency"),
-    ...latency("e2e", "request_latency"),
-  });
+  const { burstiness, ...offered } = fieldsOf(load, LOAD);
+  const isEven = ["type", "arrival_pattern", "request_rate_mode"].some((key) => at(load, key) === "constant");
+  const results = fieldsOf(metrics, FIELDS, "ms");
+  const duration = numberIn(metrics, "benchmark_duration", "avg");
+  const msPerUnit = MS_PER_UNIT.get(textIn(metrics, "benchmark_duration", "unit") ?? "") ?? 1;
+  return {
+    ...fieldsOf(config, MODEL),
+    ...offered,
+    burstiness: offered.request_rate ? (isEven ? EVEN_ARRIVALS : burstiness) : undefined,
+    succeeded_requests: results.failed_requests ? 0 : undefined,
+    ...results,
+    duration_s: duration && (duration * msPerUnit) / 1000,
+  };
 }
 
 /** The CSV holds the same metrics as the JSON, by their titles, and no settings. Its console table has the same shape. */
@@ -112,13 +106,12 @@ export function readAiperfCsv(text: string, reading: Reading): Parsed | undefine
   const command = {
     request_rate: flag("request-rate"),
     concurrency: flag("concurrency"),
+    concurrency_ramp_duration: flag("(?:concurrency|request-rate)-ramp-duration"),
     type: flag("(?:arrival-pattern|request-rate-mode)"),
   };
-  const values = {
-    ...settingsOf(command, reading.path),
-    ...resultsOf({ ...(failed && { error_request_count: { avg: failed } }), ...Object.fromEntries(metrics) }),
-  };
+  const all = { ...(failed && { error_request_count: { avg: failed } }), ...Object.fromEntries(metrics) };
+  const values = valuesOf(command, all, reading.path);
   if (values.request_throughput === undefined)
     reading.warn(`${reading.path}: the table of throughputs and errors is missing; the file may be cut off`);
-  return { format: "AIPerf CSV", runs: [{ values, place: reading.path }] };
+  return oneRun("AIPerf CSV", reading.path, values);
 }

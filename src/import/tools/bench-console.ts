@@ -15,14 +15,15 @@ const CLOSING = /={20}$/;
 const FIGURE = /(?:^|[#>\]|]|\d\s)\s*([A-Za-z][\w ()/.-]{1,70}):\s+(not set|\S+)$/;
 /** `Concurrency` is SGLang's measured mean. */
 const UNUSED_FIGURE =
-  /^(?:Concurrency|Accept.*|Peak .*|StatedRun.*|Position .*|Total input \w+ tokens|.*retokenized.*)$/i;
+  /^(?:Concurrency|Accept(?!\w* length).*|Peak .*|Draft.*|Verified.*|Position .*|Total input \w+ tokens|.*retokenized.*)$/i;
 const CLIENT = /bench serve|bench(?:mark)?[_.]serving|Namespace\(/;
 const SERVER = /vllm serve|api_server |launch_server/;
 /** `--max-concurrency 8` in a command line, and `max_concurrency=8` in the Namespace that the client prints. */
 const ARGUMENT = /(?:^|[\s(])(?:--?([a-z][\w-]*)(?:[= ]["']?([^\s"'$\\-][^\s"']*))?|(\w+)='?([^,')]*))/g;
 const CLIENT_ARGUMENTS =
-  /^(?:model|num_prompts|request_rate|max_concurrency|burstiness|dataset_name|random_prefix_len|label)$/;
-const ANNOUNCED = /(Traffic request rate|Maximum request concurrency|Burstiness factor):\s*(\S+)/;
+  /^(?:model|num_prompts|request_rate|max_concurrency|burstiness|dataset_name|random_prefix_len|ramp_up_end_rps|label)$/;
+const ANNOUNCED =
+  /(Traffic request rate|Maximum request concurrency|Burstiness factor|Will increase RPS)(?::| from \S+ to)\s*(\S+)/;
 const MAX_LINE_CHARS = 20_000;
 
 /** What the lines before a block say about its run. */
@@ -83,6 +84,7 @@ function figureIn(line: string): Values {
 }
 
 function keyOfFigure(name: string): string {
+  if (name === "Will increase RPS") return "ramp_up_end_rps";
   if (/request rate/i.test(name)) return "request_rate";
   return /^Max(?:imum)? req\w+ concurrency/i.test(name)
     ? "max_concurrency"

@@ -10,11 +10,11 @@ import { sum } from "../../math/stats.js";
 import { type Parsed, type Reading, withoutAbsent } from "../stated-run.js";
 import { type Entry, tableOfEntries } from "../tables/json-tables.js";
 import { runsOfTable } from "../tables/rows.js";
-import { timedRequest, timingsOf } from "./latencies.js";
+import { timedRequest, timingsOf } from "./fields.js";
 
 /** About the client, or measured though named like a setting: SGLang's `concurrency` is a mean. */
 const NO_SETTINGS =
-  /^(?:backend|endpoint_type|tokenizer_id|concurrency|errors|server_info|best_of|use_beam_search|rtfx|run_number|accept_length|random_range_ratio|request_goodput:?|max_output_tokens_per_s|max_concurrent_requests|spec_decode_.*|total_input_(?:text|vision)_tokens|.*_retokenized)$/;
+  /^(?:backend|endpoint_type|tokenizer_id|concurrency|errors|server_info|best_of|use_beam_search|rtfx|run_number|random_range_ratio|request_goodput:?|max_output_tokens_per_s|max_concurrent_requests|spec_decode_(?!acceptance_length).*|ramp_up_(?:strategy|start_rps)|total_input_(?:text|vision)_tokens|.*_retokenized)$/;
 
 /** Of the hundreds of arguments that SGLang reports, those that are tuned for speed. */
 const SGLANG_ARGUMENTS =

@@ -8,7 +8,8 @@ import { isObject, jsonOf, listIn } from "../../io/json.js";
 import { splitLines } from "../../io/read-text.js";
 import { type Parsed, type Reading, type StatedRun, withoutAbsent } from "../stated-run.js";
 import { splitLine } from "../tables/grid.js";
-import { type Figure, keyNamed, printedNumber, runsOfFigures } from "./figures.js";
+import { keyNamed } from "./fields.js";
+import { type Figure, printedNumber, runsOfFigures } from "./figures.js";
 
 /** Names without their units, old and new. */
 const SUMMARY = {

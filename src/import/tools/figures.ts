@@ -14,11 +14,6 @@ export function printedNumber(text: unknown, factor = 1): number | undefined {
   return value && scaled(value, factor);
 }
 
-/** The key whose pattern matches the whole name. */
-export function keyNamed(name: string, names: Readonly<Record<string, string>>): string | undefined {
-  return Object.keys(names).find((key) => new RegExp(`^(?:${names[key]})$`, "i").test(name));
-}
-
 /** A log may hold many runs: the next one starts where a key comes again. */
 export function runsOfFigures(figures: readonly Figure[]): StatedRun[] {
   const runs: { values: Values; place: string }[] = [];

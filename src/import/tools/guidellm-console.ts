@@ -4,14 +4,17 @@
  */
 import { zip } from "es-toolkit";
 import { splitLines } from "../../io/read-text.js";
-import { type Parsed, type Reading, type StatedRun, withDoubt, withoutAbsent } from "../stated-run.js";
-import { type Figure, keyNamed, printedNumber, runsOfFigures } from "./figures.js";
+import type { Parsed, Reading, StatedRun } from "../stated-run.js";
+import { keyNamed, toolRun } from "./fields.js";
+import { type Figure, printedNumber, runsOfFigures } from "./figures.js";
 import { loadOfStrategy } from "./guidellm.js";
 
 const NAMES = {
   duration_s: "Timings Dur Sec",
   succeeded_requests: "Requests Comp Tot",
   failed_requests: "Requests Err Tot",
+  unfinished_requests: "Requests Inc Tot",
+  unfinished_tokens: "Input Tokens Inc Tot",
   failed_tokens: "Input Tokens Err Tot",
   nominal_input_len: "Input Tok Per Req Mdn",
   nominal_output_len: "Output Tok Per Req Mdn",
@@ -63,15 +66,25 @@ export function readGuidellmConsole(text: string, reading: Reading): Parsed | un
 }
 
 function loaded({ values, place }: StatedRun, name: string, reading: Reading): StatedRun {
-  const { in_flight: inFlight, failed_tokens: failedTokens, ...stated } = values;
+  const {
+    in_flight: inFlight,
+    failed_tokens: failedTokens,
+    unfinished_tokens: cutTokens,
+    ...stated
+  } = values;
   const [, type, load] = name.split(/[ @]/);
   if (load === undefined && !/^(?:synchronous|throughput)$/.test(type ?? ""))
     reading.note("the tables do not state each load, so the measured rate or concurrency stands for it");
   const streams = load ?? Math.round(Number(inFlight));
-  const all = { ...stated, ...loadOfStrategy({ rate: load ?? stated.request_throughput, streams }, type) };
+  const cut = Math.round(Number(cutTokens) / Number(stated.nominal_input_len)) || undefined;
+  const all = {
+    unfinished_requests: cut,
+    ...stated,
+    ...loadOfStrategy({ rate: load ?? stated.request_throughput, streams }, type),
+  };
   const hasFailures = failedTokens && stated.failed_requests === undefined;
   const doubt = hasFailures
     ? "requests failed, and the tables do not say how many (give GuideLLM's JSON report)"
     : undefined;
-  return { values: withDoubt(withoutAbsent(all), doubt), place };
+  return toolRun({ ...all, doubt }, place);
 }

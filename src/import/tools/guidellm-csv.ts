@@ -6,14 +6,14 @@
  */
 
 import { isNotNil, mapValues, minBy } from "es-toolkit";
-import type { Latency } from "../../domain/point.js";
+import type { Latency, Point } from "../../domain/point.js";
 import { at, jsonOf, numberIn, textIn } from "../../io/json.js";
 import { splitLines } from "../../io/read-text.js";
-import { type Parsed, type Reading, type StatedRun, type Values, withoutAbsent } from "../stated-run.js";
+import type { Parsed, Reading, StatedRun } from "../stated-run.js";
 import { chooseSeparator, type Line, parseGrid } from "../tables/grid.js";
 import { decimalMarksOf, parseQuantity } from "../tables/numbers.js";
+import { latencyValues, toolRun } from "./fields.js";
 import { loadOfStrategy } from "./guidellm.js";
-import { latencyValues } from "./latencies.js";
 
 /** What the unlabelled list holds. */
 const LISTED = ["min", "p0.1", "p1", "p5", "p10", "p25", "p75", "p90", "p95", "p99", "max"];
@@ -95,26 +95,30 @@ function runOf({ cells, number }: Line, headers: readonly string[], reading: Rea
   }
   const latency = (name: Latency & keyof Metrics, msPerUnit: number) =>
     latencyValues(name, metrics[name]?.statistics, msPerUnit);
-  const values = withoutAbsent({
+  const values = {
     model:
       textIn(jsonOf(cell(/^run info backend$/)), "model") ??
       textIn(jsonOf(cell(/^worker$/)), "backend_model"),
-    input_len: Math.round(metrics.input?.mean ?? 0) || undefined,
-    output_len: Math.round(metrics.output?.mean ?? 0) || undefined,
+    input_len: metrics.input?.mean,
+    output_len: metrics.output?.mean,
     ...loadOfRow(cell, numberOf(cell(/^run info run index$/)) ?? 0),
     succeeded_requests: succeeded,
     failed_requests: numberOf(cell(/^(?:request counts errored|errored requests)$/)),
+    unfinished_requests: numberOf(cell(/^(?:request counts incomplete|incomplete requests)$/)),
+    ramp_s:
+      (numberIn(jsonOf(cell(/^run info profile$/)), "rampup_duration") ?? 0) -
+      (numberOf(cell(/^timings warmup sec$/)) ?? 0),
     duration_s: durationS,
     request_throughput: metrics.requestsS?.mean,
     output_tok_s: metrics.outputTokS?.mean,
     ...latency("ttft", 1),
     ...latency("tpot", 1),
     ...latency("e2e", 1000),
-  });
-  return { values, place };
+  };
+  return toolRun(values, place);
 }
 
-function loadOfRow(cell: (header: RegExp) => string | undefined, index: number): Values {
+function loadOfRow(cell: (header: RegExp) => string | undefined, index: number): Point {
   const profile = jsonOf(cell(/^run info profile$/));
   const strategy = at(jsonOf(cell(/^args$/)), "strategy") ?? at(profile, "completed_strategies", index);
   if (strategy !== undefined) return loadOfStrategy(strategy);

@@ -1,12 +1,13 @@
 /** trtllm-bench, as printed or as `--report_json`. Its "Total Latency" is the duration of the whole run. */
-import { at, isObject, numberIn, textIn } from "../../io/json.js";
+import type { Point } from "../../domain/point.js";
+import { isObject, numberIn, textIn } from "../../io/json.js";
 import { splitLines } from "../../io/read-text.js";
 import { kindOf } from "../settings.js";
-import { type Parsed, type Reading, type StatedRun, withoutAbsent } from "../stated-run.js";
+import type { Parsed, Reading, StatedRun } from "../stated-run.js";
 import type { Entry } from "../tables/json-tables.js";
 import { isMissing } from "../tables/numbers.js";
-import { type Figure, keyNamed, printedNumber, runsOfFigures } from "./figures.js";
-import { latencyValues } from "./latencies.js";
+import { fieldsOf, keyNamed, latencyValues, toolRun } from "./fields.js";
+import { type Figure, printedNumber, runsOfFigures } from "./figures.js";
 
 /** Each key's printed name without its unit, then its name in the JSON. */
 const NAMES = {
@@ -29,6 +30,11 @@ const NAMES = {
   total_tok_s: "Total Token Throughput|system_total_throughput_tok_s",
   duration_ms: "Total Latency|total_latency_ms",
   request_mean_ms: "Average request latency",
+};
+const LATENCIES = {
+  ttft: "streaming_metrics.ttft_percentiles",
+  tpot: "streaming_metrics.tpot_percentiles",
+  e2e: "performance.request_latency_percentiles_ms",
 };
 const LINE = /^(?:\[[^\]]*\] ?)*?(?:\[(TTFT|TPOT|Latency)\] )?([A-Z][\w -]*?) *(?:\([^)]*\))? *:\s+(\S+)$/;
 
@@ -63,12 +69,7 @@ export function readTrtllmJson({ record, place }: Entry, reading: Reading): Pars
   const [run] = runsOfFigures(
     sections.flatMap(Object.entries).flatMap(([name, value]) => figureOf(name, value, place)),
   );
-  const values = {
-    ...run?.values,
-    ...latencyValues("ttft", at(record, "streaming_metrics", "ttft_percentiles"), 1),
-    ...latencyValues("tpot", at(record, "streaming_metrics", "tpot_percentiles"), 1),
-    ...latencyValues("e2e", at(record, "performance", "request_latency_percentiles_ms"), 1),
-  };
+  const values = { ...run?.values, ...fieldsOf(record, LATENCIES, "ms") };
   return { format: "trtllm-bench", runs: [finished({ values, place }, reading)] };
 }
 
@@ -80,23 +81,16 @@ function finished({ values, place }: StatedRun, reading: Reading): StatedRun {
     request_mean_ms: mean,
     ...stated
   } = values;
-  const get = (key: string) => Math.round(Number(values[key])) || undefined;
   // Requests that are all sent at once are in flight for at least half of the run, on average.
   const isCapped = Number(inFlight) < 0.45 * Number(stated.num_requests);
   if (isCapped)
     reading.note("trtllm-bench does not print its concurrency, so the mean number in flight stands for it");
   const gpus = Math.round(Number(stated.output_tok_s) / Number(stated.output_tok_s_per_gpu)) || undefined;
-  return {
-    place,
-    values: withoutAbsent({
-      e2e_mean_ms: mean,
-      ...stated,
-      engine: "trtllm",
-      gpus: stated.tp === undefined ? gpus : undefined,
-      input_len: get("input_len"),
-      output_len: get("output_len"),
-      ...(isCapped ? { concurrency: get("in_flight") } : { request_rate: issued && "inf" }),
-      duration_s: Number(ms) / 1000,
-    }),
-  };
+  const load: Point = isCapped
+    ? { concurrency: Math.round(Number(inFlight)) }
+    : issued
+      ? { request_rate: "inf" }
+      : {};
+  const cell = { engine: "trtllm", gpus: stated.tp === undefined ? gpus : undefined };
+  return toolRun({ e2e_mean_ms: mean, ...stated, ...cell, ...load, duration_s: Number(ms) / 1000 }, place);
 }
