@@ -7,7 +7,7 @@ import type { Outcome } from "../domain/measurer.js";
 import type { Point } from "../domain/point.js";
 import { checksAnswers, type Slo } from "../domain/slo.js";
 import { failed, type Judgement } from "../judge/judge.js";
-import { referenceOf, referenceScoreOf, rejectionsOf, scoreOf } from "../store/answers.js";
+import { namedPrecisionOf, referenceOf, referenceScoreOf, rejectionsOf, scoreOf } from "../store/answers.js";
 import type { Asked, State } from "../store/state.js";
 
 export function answersRequestFor(trial: Asked, state: State, slo: Slo): AnswersRequest {
@@ -48,9 +48,11 @@ export function withAnswersJudged(judgements: readonly Judgement[], state: State
 function checkOwedBy(point: Point, { trials, study }: State, slo: Slo): string | undefined {
   if (study.accuracy && (referenceScoreOf(trials) === undefined || scoreOf(point, trials) === undefined))
     return "accuracy.command has not scored both it and a reference, which needs servers that --engine launches";
-  const asked = trials.find(({ reference }) => reference);
-  const knobs =
-    asked && checksAnswers(slo) && point.divergence === undefined ? lossierKnobs(point, asked.setup) : [];
+  // A program's own measurer, and a run of an earlier release, never asked for answers.
+  const wereAsked = trials.some(({ outcome }) => outcome.kind === "measured" && outcome.answers);
+  if (!wereAsked || !checksAnswers(slo) || point.divergence !== undefined) return undefined;
+  const reference = trials.find((trial) => trial.reference)?.setup ?? namedPrecisionOf(study);
+  const knobs = lossierKnobs(point, reference);
   if (knobs.length === 0) return undefined;
   return (
     `it gives up precision (${knobs.join(", ")}), and no reference answered to check it against; ` +

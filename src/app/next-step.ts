@@ -14,6 +14,7 @@ import { rejectionsOf } from "../store/answers.js";
 import type { RunData } from "../store/directory.js";
 import { type Asked, currentMeasurements, measurementsOf, type State } from "../store/state.js";
 import { hasUnreadRepeats } from "./evidence.js";
+import { type ReferenceStep, withReferenceFirst } from "./reference-step.js";
 import { secondsIn, startupsOf } from "./spending.js";
 
 /** Without a budget of GPU time. */
@@ -26,7 +27,7 @@ const SAME_MEMORY_FAILURES = 6;
 const BASELINE = { trials: 4, share: 0.25 };
 
 export type Step =
-  | Exclude<Proposal, { kind: "stop" }>
+  | Exclude<ReferenceStep, { kind: "stop" }>
   | { readonly kind: "stop"; readonly reason: string; readonly allFailed?: boolean };
 
 export function historyOf(state: State, running: readonly Setup[] = []): History {
@@ -97,6 +98,7 @@ export function nextStep(
   problem: Problem,
   running: readonly Setup[],
   clockMs: number,
+  comparesAnswers = false,
 ): Step {
   const settled = state.pending.length === 0;
   const trials = state.trials.filter(({ id }) => id > state.forgivenThrough);
@@ -109,7 +111,8 @@ export function nextStep(
   const { left, most, reason } = budgetOf(run, state, clockMs);
   if (Object.values(left).some((amount) => amount <= 0)) return stop(reason);
   const history = { ...historyOf(state, running), left };
-  const proposal = onBaseline(problem, history, most) ?? propose(problem, history);
+  const search = () => onBaseline(problem, history, most) ?? propose(problem, history);
+  const proposal = comparesAnswers ? withReferenceFirst(state, problem, history, search) : search();
   if (proposal.kind !== "stop") return proposal;
   return unreadRepeat(run, state, problem) ?? stop(proposal.outOfBudget ? reason : proposal.reason);
 }
@@ -156,7 +159,7 @@ function unreadRepeat(run: RunData, state: State, { slo, objective }: Problem): 
 
 /** The journal's record of a step. `running` is the cell whose server is up and idle. */
 export function askedFor(step: Extract<Step, { kind: "trial" }>, state: State, running?: Setup): Asked {
-  const { setup, reason, requests, confirms, fresh } = step;
+  const { setup, reason, requests, confirms, fresh, reference } = step;
   // A server learns its version only once it has started.
   const isUp =
     running !== undefined && cellKey({ engine_version: setup.engine_version, ...running }) === cellKey(setup);
@@ -169,5 +172,6 @@ export function askedFor(step: Extract<Step, { kind: "trial" }>, state: State, r
     reason,
     restarted: fresh === true || !isUp,
     requests,
+    reference,
   };
 }

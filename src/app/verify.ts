@@ -1,4 +1,5 @@
 /** Measures a run's recommendation once more, say after an upgrade. */
+import type { Comparison } from "../domain/answers.js";
 import { setupKey } from "../domain/cell.js";
 import { InputError } from "../domain/errors.js";
 import type { Outcome } from "../domain/measurer.js";
@@ -8,6 +9,7 @@ import type { Slo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { isSimulated } from "../engines/registry.js";
 import { proves } from "../judge/bound.js";
+import { divergenceFault } from "../judge/divergence.js";
 import { judge } from "../judge/judge.js";
 import { unsteadiness } from "../judge/stability.js";
 import { type SinceTuning, sinceTuning } from "../report/sections/verification.js";
@@ -30,6 +32,8 @@ export interface Verification extends SinceTuning {
   /** Why the status is not `met`. */
   readonly reasons: readonly string[];
   readonly warnings: readonly string[];
+  /** Where its answers no longer match the run's reference: one prompt, with both replies. */
+  readonly changed_reply?: Comparison["example"];
 }
 
 /** `target` names an engine or a URL to measure with, in place of the run's own, and may change `trial`. */
@@ -95,6 +99,8 @@ export function verifyRun(
       cell: best.cell,
       point: measured?.point ?? setup,
       warnings: measured?.warnings ?? [],
+      changed_reply:
+        measured && divergenceFault([measured], slo) ? measured.answers?.comparison?.example : undefined,
     };
   });
 }

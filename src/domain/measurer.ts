@@ -24,7 +24,7 @@ export interface Trial<Given = Setup> {
 
 /** What a trial is doing. `done` and `total` count requests. */
 export type Phase =
-  | { readonly name: "queued" | "starting" | "warming" | "checking" }
+  | { readonly name: "queued" | "starting" | "warming" | "checking" | "evaluating" }
   | { readonly name: "measuring"; readonly done: number; readonly total?: number };
 export type OnPhase = (phase: Phase) => void;
 
@@ -56,6 +56,8 @@ export type Outcome = Measured | Failure;
 
 /** Replay, live and Slurm measurers pass the same tests. Calls reject only when their signal aborts, or on bad input. */
 export interface Measurer<Given = Setup> {
+  /** It does what a trial's `answers` ask, so the run launches a reference first. */
+  readonly comparesAnswers?: true;
   /**
    * Starts a server for the cell of this setup, or adopts the one that an interrupted run left. Several may
    * be open at once; it waits until there are GPUs for it. A cell that cannot start still gives a server,

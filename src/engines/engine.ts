@@ -175,6 +175,8 @@ export interface Engine {
     readonly infoPages: readonly string[];
     /** POSTed in order, they empty every tier of its cache. */
     readonly resetPaths?: readonly string[];
+    /** These empty only the GPU's tier. */
+    readonly gpuResetPaths?: readonly string[];
   };
   /** What a trial's launch needs beyond the cell's own command, to show its metrics and to reset its caches. */
   readonly forTrials?: {

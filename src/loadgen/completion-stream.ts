@@ -73,10 +73,12 @@ export interface Call {
   readonly outputLen: number;
   readonly timeoutMs: number;
   readonly signal?: AbortSignal;
+  /** Hears each chunk's choice, for a caller that wants the text. */
+  readonly onChoice?: (choice: object) => void;
 }
 
 export function openStream(client: Client, call: Call, onChunk?: ChunkListener): Stream {
-  const reader = new ReplyReader(onChunk);
+  const reader = new ReplyReader(onChunk, call.onChoice);
   const request = client.send(call.path, call.body, call.signal, (ms) => {
     reader.handshakeMs = ms;
   });
@@ -138,7 +140,10 @@ class ReplyReader {
   private model: unknown;
   handshakeMs: number | undefined;
 
-  constructor(onChunk: ChunkListener | undefined) {
+  constructor(
+    onChunk: ChunkListener | undefined,
+    private readonly onChoice: Call["onChoice"],
+  ) {
     this.times = new ChunkTimes(onChunk);
   }
 
@@ -152,6 +157,7 @@ class ReplyReader {
     this.model ??= chunk.model;
     const choice = chunk.choices?.[0];
     if (!choice) return undefined;
+    this.onChoice?.(choice);
     const { text, delta, finish_reason: finished } = choice;
     if (finished && FAILED_FINISH.test(String(finished))) return `the server ended it with "${finished}"`;
     if (finished) this.isFinished = true;

@@ -1,9 +1,12 @@
 /** Measures a server that is already running, and may be serving others. It is only ever sent requests. */
 import { Mutex } from "es-toolkit";
 import { InputError } from "../domain/errors.js";
-import type { Measurer } from "../domain/measurer.js";
+import type { Measurer, Outcome } from "../domain/measurer.js";
 import type { TrialConfig } from "../domain/study-schema.js";
 import type { Workload } from "../domain/workload.js";
+import { paceAfter } from "./answers/ask-all.js";
+import { LaunchCheck } from "./answers/check.js";
+import { Client } from "./client.js";
 import { probeServer } from "./probe.js";
 import { runLoad } from "./run-load.js";
 import { listedInstead, nameToSend } from "./served-model.js";
@@ -31,15 +34,30 @@ export function urlMeasurer(options: UrlOptions): Measurer {
         );
       }
       const model = nameToSend(info, named);
+      const check = new LaunchCheck();
+      const client = new Client(options.url, options.trial);
       return {
-        async measure({ requests: wanted, ...trial }, signal, onPhase) {
+        async measure({ requests: wanted, answers, ...trial }, signal, onPhase) {
           // The point names its model, so that a later verification can tell another from it.
           const setup = { model: named ?? model, ...trial.setup };
           await turn.acquire();
-          const outcome = await runLoad(
-            { ...trial, ...options, model, setup, wanted, onPhase },
-            signal,
-          ).finally(() => turn.release());
+          const withAnswers = async (outcome: Outcome): Promise<Outcome> => {
+            if (outcome.kind === "failed") return outcome;
+            const pace = paceAfter(outcome.point, false);
+            const onStart = () => onPhase?.({ name: "checking" });
+            const asking = {
+              client,
+              model,
+              trial: options.trial,
+              contextTokens: info.maxModelLen,
+              pace,
+              onStart,
+            };
+            return check.applyTo(outcome, answers?.check, asking, signal);
+          };
+          const outcome = await runLoad({ ...trial, ...options, model, setup, wanted, onPhase }, signal)
+            .then(withAnswers)
+            .finally(() => turn.release());
           // No other cell can be tried, so a context that is too short is the user's to mend.
           if (outcome.kind === "failed" && outcome.cause === "bad-flags")
             throw new InputError(outcome.message);

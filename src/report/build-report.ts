@@ -18,6 +18,7 @@ import type { Fact, Screen, Section } from "./blocks.js";
 import type { Chart } from "./chart.js";
 import { type Summary, summaryOf } from "./json-summary.js";
 import { answerFacts } from "./sections/answer.js";
+import { answersSection } from "./sections/answers.js";
 import { connectorsSection } from "./sections/connectors.js";
 import { featuresSection } from "./sections/features.js";
 import { openingOf } from "./sections/first-screen.js";
@@ -65,6 +66,7 @@ export function buildReport(findings: Findings): Report {
   const plan = findings.source.planIn?.(findings.answer);
   const sections = [
     gpusSection(offers, findings),
+    answersSection(findings),
     unknownsSection(findings, comparison, sizing),
     warningsSection(warnings.others),
     plan ? runnersUp : undefined,

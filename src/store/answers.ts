@@ -14,8 +14,6 @@ const DEFAULT_MAX_LOSS = 0.01;
 export interface Answered {
   readonly setup: Setup;
   readonly outcome: Outcome;
-  /** Present on a trial that was run as the reference. */
-  readonly reference?: string;
 }
 
 export interface Reference {
@@ -27,6 +25,11 @@ export function reportOf({ outcome }: Answered): AnswersReport {
   return (outcome.kind === "measured" && outcome.answers) || {};
 }
 
+/** The knobs that the user set for every cell. A precision among them is not the search's to justify. */
+export function namedPrecisionOf({ precision, set }: Study): Point {
+  return { precision, ...set };
+}
+
 /** The first trial that recorded replies fit to compare with. */
 export function referenceOf(trials: readonly Answered[]): Reference | undefined {
   for (const trial of trials) {
@@ -36,11 +39,9 @@ export function referenceOf(trials: readonly Answered[]): Reference | undefined 
   return undefined;
 }
 
+/** No other cell is evaluated until the reference has been, so the first score is the reference's. */
 export function referenceScoreOf(trials: readonly Answered[]): number | undefined {
-  return trials
-    .filter(({ reference }) => reference)
-    .map((trial) => reportOf(trial).score)
-    .find(isNotNil);
+  return trials.map((trial) => reportOf(trial).score).find(isNotNil);
 }
 
 /** The score that a cell got in the user's evaluation, which runs once for a cell. */

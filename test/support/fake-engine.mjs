@@ -23,6 +23,7 @@ const texts = [
   "kv-tokens",
   "say",
   "refuse",
+  "answers",
 ];
 const faults = ["fail-start", "crash-after", "deaf-after", "last-words", "fail-once", "hold-while"];
 const { values: flags, positionals } = parseArgs({
@@ -91,6 +92,7 @@ const server = await startTestServer({
   apiKey: flags["api-key"] ?? env.VLLM_API_KEY ?? "",
   maxModelLen: Number(flags["max-model-len"]) || 4096,
   ttftMs: 5,
+  answers: flags.answers,
   tpotMs: Number(flags["tpot-ms"] ?? 1),
   onRequest({ number }) {
     if (number === Number(flags["crash-after"])) exitWith(flags["last-words"] ?? "Segmentation fault");

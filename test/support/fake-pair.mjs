@@ -122,7 +122,7 @@ async function complete(body, response) {
   response.writeHead(200, { "content-type": "text/event-stream" });
   for (let token = 1; token <= count; token++) {
     await sleep(5);
-    const choice = { index: 0, text: " word", finish_reason: token === count ? "length" : null };
+    const choice = { index: 0, text: ` word${token}`, finish_reason: token === count ? "length" : null };
     response.write(`data: ${JSON.stringify({ choices: [choice] })}\n\n`);
   }
   return response.end(`data: ${JSON.stringify({ choices: [], usage })}\n\ndata: [DONE]\n\n`);

@@ -12,6 +12,7 @@ import { createServer as createTlsServer } from "node:https";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
+import { greedyTokens, logprobsOf } from "./greedy-model.mjs";
 import { createEngine } from "./test-server-engine.mjs";
 
 const DEFAULTS = {
@@ -68,6 +69,14 @@ const DEFAULTS = {
   /** Refuses `ignore_eos`, as strict gateways do. */
   strict: false,
 
+  /** At temperature 0 replies come from greedy-model.mjs, which lists the ways in which they may be wrong. */
+  answers: "",
+  answersSeed: 0,
+  /** They are wrong only for a prompt that was seen before, or only with so many requests in flight. */
+  wrongWhenCached: false,
+  wrongFromBatch: 0,
+  noLogprobs: false,
+
   /** `429`, `500`, `reset`, `hang`, `cut`, `end-early`, `stream-error`, `error-event`, `early-done`, `early-stop` or `slow`. */
   fault: "",
   /** Past the first faultAfter requests, the fault hits the last faultBurst of every faultEvery. */
@@ -106,6 +115,15 @@ export async function startTestServer({ onRequest, moreMetrics = () => "", tls, 
   const engine = createEngine(options);
   const [requests, paths] = [[], new Set()];
   let received = 0;
+  const answered = new Set();
+
+  function greedyReply({ prompt, messages }, count) {
+    const text = prompt ?? messages.map(({ content }) => content).join(" ");
+    const isWrong =
+      (!options.wrongWhenCached || answered.has(text)) && engine.stats.inFlight >= options.wrongFromBatch;
+    answered.add(text);
+    return greedyTokens(text, count, isWrong ? { answers: options.answers, seed: options.answersSeed } : {});
+  }
 
   function tokenize({ prompt, messages }) {
     if (Array.isArray(prompt)) return prompt;
@@ -138,7 +156,12 @@ export async function startTestServer({ onRequest, moreMetrics = () => "", tls, 
       fault === "early-stop" ? Math.ceil(maxTokens / 2) : maxTokens,
       options.maxOutputTokens,
     );
-    const onToken = streamTo(response, { body, fault, promptTokens: tokens.length, outputTokens }, options);
+    const greedy = body.temperature === 0 ? greedyReply(body, outputTokens) : undefined;
+    const onToken = streamTo(
+      response,
+      { body, greedy, fault, promptTokens: tokens.length, outputTokens },
+      options,
+    );
     const extraMs = fault === "slow" ? options.slowMs : 0;
     response.on("close", engine.submit({ tokens, outputTokens, receivedMs, extraMs, onToken }));
   }
@@ -201,7 +224,7 @@ function refuse(response, code, message) {
 }
 
 /** Opens the stream, and gives the function that is told of each token. */
-function streamTo(response, { body, fault, promptTokens, outputTokens }, options) {
+function streamTo(response, { body, greedy, fault, promptTokens, outputTokens }, options) {
   // Frames go straight to the socket, as `response.write` is too slow for the benchmark.
   const { socket } = response;
   if (options.buffered) socket.cork();
@@ -230,10 +253,15 @@ function streamTo(response, { body, fault, promptTokens, outputTokens }, options
   const head = { id: "cmpl-0123456789abcdef", object, created: 1700000000, model: options.model };
   const chunkOf = (content, finish = null) =>
     bytesOf(
-      JSON.stringify({ ...head, choices: [{ index: 0, ...content, logprobs: null, finish_reason: finish }] }),
+      JSON.stringify({ ...head, choices: [{ index: 0, logprobs: null, ...content, finish_reason: finish }] }),
     );
+  let steps = [];
+  const logprobs = () => (body.logprobs && !options.noLogprobs ? logprobsOf(steps, body.messages) : null);
   const textChunk = (text, finish) =>
-    chunkOf(body.messages ? { delta: { [options.deltaField]: text } } : { text }, finish);
+    chunkOf(
+      { ...(body.messages ? { delta: { [options.deltaField]: text } } : { text }), logprobs: logprobs() },
+      finish,
+    );
   const usualChunk = textChunk(TOKEN);
 
   if (body.messages) sendBytes(chunkOf({ delta: { role: "assistant", content: "" } }));
@@ -256,7 +284,8 @@ function streamTo(response, { body, fault, promptTokens, outputTokens }, options
         return end();
       }
     }
-    if (count > options.emptyTokens) text += TOKEN;
+    if (count > options.emptyTokens) text += greedy?.[count - 1].token ?? TOKEN;
+    if (greedy) steps.push(greedy[count - 1]);
     const isLast = count === outputTokens;
     const sinceFirst = count - options.firstChunkTokens;
     if (!isLast && (sinceFirst < 0 || sinceFirst % options.tokensPerChunk !== 0)) return;
@@ -265,7 +294,7 @@ function streamTo(response, { body, fault, promptTokens, outputTokens }, options
         ? usualChunk
         : textChunk(text, isLast && !options.noFinishReason ? "length" : null),
     );
-    text = "";
+    [text, steps] = ["", []];
     if (!isLast) return;
     const usage = {
       prompt_tokens: promptTokens,

@@ -39,7 +39,12 @@ export const vllm: Engine = {
     series: "vllm:cache_config_info",
     tokens: (label) => label("kv_cache_size_tokens") || label("num_gpu_blocks") * label("block_size"),
   },
-  server: { owner: "vllm", infoPages: ["version"], resetPaths: ["reset_prefix_cache?reset_external=true"] },
+  server: {
+    owner: "vllm",
+    infoPages: ["version"],
+    resetPaths: ["reset_prefix_cache?reset_external=true"],
+    gpuResetPaths: ["reset_prefix_cache"],
+  },
   forTrials: { resetEnv: { VLLM_SERVER_DEV_MODE: "1" } },
   keyVariable: "VLLM_API_KEY",
   sidePorts: (argv) =>

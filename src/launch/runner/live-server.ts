@@ -143,7 +143,12 @@ export class LiveServer {
     // A phase that cannot be written costs only the progress line.
     const onPhase = (phase: Phase) => void attempt(() => this.publish({ ...this.progress, phase }));
     try {
-      const outcome = await measureOn({ members, job, secrets }, trial, alive, onPhase);
+      const outcome = await measureOn(
+        { members, job, secrets, folder: this.mailbox.trialFolder(trial) },
+        trial,
+        alive,
+        onPhase,
+      );
       for (const member of members) {
         const unwell = await member.checkHealth(alive);
         if (unwell) return unwell;

@@ -13,6 +13,7 @@ import { ALL_ENGINES, engineFor } from "../../engines/registry.js";
 import { Client } from "../../loadgen/client.js";
 import { probeServer } from "../../loadgen/probe.js";
 import { runLoad } from "../../loadgen/run-load.js";
+import { withAnswers } from "./answers.js";
 import { failure, overridesIn } from "./diagnose.js";
 import type { Job } from "./mailbox.js";
 import type { Member } from "./member.js";
@@ -25,6 +26,8 @@ export interface Launched {
   readonly members: readonly Member[];
   readonly job: Job;
   readonly secrets: readonly string[];
+  /** Where the trial's logs go. */
+  readonly folder: string;
 }
 
 export async function measureOn(
@@ -42,11 +45,12 @@ export async function measureOn(
 }
 
 async function measure(
-  { members, job, secrets }: Launched,
+  launched: Launched,
   trial: Trial,
   signal: AbortSignal,
   onPhase: OnPhase,
 ): Promise<Outcome> {
+  const { members, job, secrets } = launched;
   const { engine, workload, cell } = job;
   const { requests: wanted, ...asked } = trial;
   const workers = members.filter(({ placed }) => placed.role !== "router");
@@ -98,7 +102,15 @@ async function measure(
     { ...fixedKnobsOf(engine), ...cell },
   );
   const measured = { ...outcome, point, warnings: [...(outcome.warnings ?? []), ...overrides] };
-  return checkTransfers ? checkTransfers(measured) : measured;
+  const verified = checkTransfers ? await checkTransfers(measured) : measured;
+  if (verified.kind === "failed") return verified;
+  return withAnswers(
+    verified,
+    { ...launched, model, config, contextTokens: maxModelLen },
+    trial,
+    signal,
+    onPhase,
+  );
 }
 
 function loggedCapacity({ startupLines }: Member): number | undefined {

@@ -13,6 +13,7 @@ import { failuresAround, isPlanned, originOf, subjectOf } from "../analysis/poin
 import { type Block, type Fact, facts, text } from "../blocks.js";
 import { tell, variantsInWords } from "../cell-words.js";
 import { describeWithObjective, fewOf, formatCheck, formatDollars, formatMargin } from "../words.js";
+import { answersFacts } from "./answers.js";
 import { featureFacts, offloadFact } from "./features.js";
 import { cheapestFact } from "./gpus.js";
 
@@ -26,6 +27,7 @@ export function openingOf(findings: Findings, offers: readonly GpuOffer[], sizin
     ...(best ? launchBlocks(best, findings) : []),
     ...facts([
       ...limitFacts(subject),
+      ...(best ? answersFacts(best.point, findings) : []),
       best && failureFact(best, findings),
       status === "unproven" && subject.evidence !== "simulated"
         ? provenFact(bestProven, findings)

@@ -1,4 +1,5 @@
 /** A recommendation measured again, beside what it did when it was tuned. */
+import type { Comparison } from "../../domain/answers.js";
 import { cellKey, ownKnobsOf } from "../../domain/cell.js";
 import type { Measurement } from "../../domain/measurement.js";
 import type { Point } from "../../domain/point.js";
@@ -13,6 +14,7 @@ import type { Screen } from "../blocks.js";
 import { facts, firstOf, list } from "../blocks.js";
 import { cellInWords } from "../cell-words.js";
 import { formatChange, formatWithInterval, withLoad } from "../words.js";
+import { exampleBlocks } from "./answers.js";
 import { beforeAfterTable, type LoadChange, loadChangesOf } from "./comparison.js";
 
 const HEADLINES = { met: "SLO met", "not-met": "SLO not met", unproven: "Unproven" };
@@ -50,6 +52,7 @@ export function verificationScreen(
     readonly point: Point;
     readonly reasons: readonly string[];
     readonly warnings: readonly string[];
+    readonly changed_reply?: Comparison["example"];
   },
 ): Screen {
   const { status, slo, point, reasons, warnings, before, metrics = {}, change } = verification;
@@ -77,6 +80,7 @@ export function verificationScreen(
         { label: "After", text: ["measured now", versionOf(point)].filter(Boolean).join(", ") },
         change && { label: "Capacity", text: `${formatWithInterval(change)}, estimated from the latencies` },
       ]),
+      ...exampleBlocks(verification.changed_reply),
       ...beforeAfterTable({ metrics }, parseSlo(slo)),
     ],
     sections: [{ title: "Warnings", brief: list(firstOf(warnings, MOST_WARNINGS, "--json")) }],

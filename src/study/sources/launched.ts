@@ -64,7 +64,7 @@ export const launched: TrialSource = {
     const { checkEngine } = await import("../../launch/preflight.js");
     checkEngine(engine, setupsOf(problem.candidates), { cwd, launcher });
     const measurerOf = await LAUNCHERS[launcher.kind]();
-    return measurerOf({
+    const measurer = await measurerOf({
       engine,
       workload,
       context: problem.context,
@@ -75,5 +75,6 @@ export const launched: TrialSource = {
       notify,
       launcher,
     });
+    return { ...measurer, comparesAnswers: true };
   },
 };

@@ -1,0 +1,137 @@
+/** Checks a server's answers after a trial: as the reference, against the reference, or by themselves. */
+import { maxBy, zip } from "es-toolkit";
+import type { AnswersReport, AnswersRequest, ReferenceAnswers } from "../../domain/answers.js";
+import { durationMs } from "../../domain/duration.js";
+import type { Measured } from "../../domain/measurer.js";
+import { counted } from "../../domain/phrases.js";
+import type { TrialConfig } from "../../domain/study-schema.js";
+import { compare, divergenceOf, faultIn, LEAST_REPLIES, repeatsItself } from "../../judge/answers.js";
+import type { Client } from "../client.js";
+import { askAll, type Pace } from "./ask-all.js";
+import type { GreedyReply } from "./greedy.js";
+import { promptsFor, shortPrompts } from "./prompts.js";
+
+/** When each round of asking ends, from the start of the check. The second is quicker, as its prompts are cached. */
+const ROUND_ENDS_MS = { first: 30_000, second: 50_000 };
+const MOST_REPLY_MS = 120_000;
+
+export interface CheckOptions {
+  readonly client: Client;
+  readonly model: string;
+  readonly trial?: TrialConfig;
+  readonly contextTokens?: number;
+  /** The prompts of the user's data set. */
+  readonly texts?: readonly string[];
+  readonly pace: Pace;
+  readonly onStart?: () => void;
+  /** Runs before the prompts are asked again. */
+  readonly betweenRounds?: () => Promise<unknown>;
+}
+
+export interface Checked {
+  readonly report: AnswersReport;
+  readonly divergence?: number;
+  /** Why the server's points can prove nothing. */
+  readonly doubt?: string;
+}
+
+type Ask = (
+  prompts: readonly string[],
+  round: keyof typeof ROUND_ENDS_MS,
+  wantsLogprobs?: boolean,
+) => Promise<(GreedyReply | undefined)[]>;
+
+export async function checkAnswers(
+  check: NonNullable<AnswersRequest["check"]>,
+  options: CheckOptions,
+  signal: AbortSignal,
+): Promise<Checked> {
+  const { client, model, trial, contextTokens, pace } = options;
+  const timeoutMs = Math.min(
+    MOST_REPLY_MS,
+    trial?.request_timeout ? durationMs(trial.request_timeout) : Infinity,
+  );
+  const server = { client, model, contextTokens, timeoutMs, isChat: trial?.endpoint === "chat" };
+  const startMs = performance.now();
+  const ask: Ask = async (prompts, round, wantsLogprobs = false) => {
+    if (round === "second") await options.betweenRounds?.();
+    const timeMs = startMs + ROUND_ENDS_MS[round] - performance.now();
+    return askAll(server, { prompts, pace, wantsLogprobs, timeMs }, signal);
+  };
+  if (check === "record") return record(ask, promptsFor(options.texts, contextTokens));
+  if (check !== "alone") return compareWith(ask, check);
+  const replies = await ask(shortPrompts(LEAST_REPLIES), "first");
+  const fault = faultIn(replies);
+  return { report: { fault }, doubt: fault ?? (replies.some(Boolean) ? undefined : tooFew(0)) };
+}
+
+async function record(ask: Ask, prompts: readonly string[]): Promise<Checked> {
+  const first = await ask(prompts, "first", true);
+  const fault = faultIn(first);
+  if (fault) return { report: { fault }, doubt: fault };
+  const answered = zip(prompts, first).flatMap(([prompt, reply]) => (reply ? { prompt, ...reply } : []));
+  if (answered.length < LEAST_REPLIES) return { report: {}, doubt: tooFew(answered.length) };
+  const recorded = {
+    replies: answered.map(({ prompt, tokens, ties }) => ({ prompt, tokens, ties })),
+    hasLogprobs: answered.some(({ hasLogprobs }) => hasLogprobs),
+  };
+  const { tokens, partings } = compare(recorded, await ask(promptsOf(recorded), "second"));
+  const reference = { ...recorded, repeat: { tokens, partings } };
+  if (repeatsItself(reference)) return { report: { reference }, divergence: 0 };
+  const unsteady = "it answers a prompt differently when asked again at temperature 0";
+  return { report: { fault: unsteady }, doubt: `${unsteady} (${SKIP})` };
+}
+
+/** Only the reference is asked for log-probabilities, since asking for them can turn speculation off. */
+async function compareWith(ask: Ask, reference: ReferenceAnswers): Promise<Checked> {
+  const rounds = [await ask(promptsOf(reference), "first"), await ask(promptsOf(reference), "second")];
+  const comparisons = rounds.map((replies) => compare(reference, replies));
+  const fault = rounds.map(faultIn).find(Boolean);
+  const fewest = Math.min(...comparisons.map(({ prompts }) => prompts));
+  // The worse round counts, or a fault in the cache would be halved by the round that does not use it.
+  const comparison = maxBy(comparisons, (tally) => divergenceOf(tally, reference));
+  if (!comparison || fewest < LEAST_REPLIES) return { report: { fault }, doubt: fault ?? tooFew(fewest) };
+  return { report: { comparison, fault }, divergence: divergenceOf(comparison, reference), doubt: fault };
+}
+
+const SKIP = "add divergence<=100% to the SLO to leave answers unchecked";
+
+function tooFew(replies: number): string {
+  return `it replied to only ${counted(replies, "prompt")} at temperature 0, too few to check its answers (${SKIP})`;
+}
+
+function promptsOf({ replies }: Pick<ReferenceAnswers, "replies">): string[] {
+  return replies.map(({ prompt }) => prompt);
+}
+
+/** One check serves all the trials of a launch. Each of their points states its result, and the first its details. */
+export class LaunchCheck {
+  private last: (Checked & { readonly wasAlone: boolean }) | undefined;
+
+  async applyTo(
+    outcome: Measured,
+    check: AnswersRequest["check"],
+    options: CheckOptions,
+    signal: AbortSignal,
+  ): Promise<Measured> {
+    const { point } = outcome;
+    // A trial in which nothing succeeded cannot win, and its server may not answer at all.
+    if (check === undefined || (check !== "record" && point.failed_requests === point.num_requests))
+      return outcome;
+    let answers: AnswersReport = {};
+    // A check that gave only a doubt may have met a server that was still working off an overload.
+    const isOpen = this.last?.doubt !== undefined && this.last.report.fault === undefined;
+    if (!this.last || isOpen || (this.last.wasAlone && check !== "alone")) {
+      options.onStart?.();
+      this.last = { ...(await checkAnswers(check, options, signal)), wasAlone: check === "alone" };
+      answers = this.last.report;
+    }
+    const { divergence } = this.last;
+    const doubt = [point.doubt, this.last.doubt].filter(Boolean).join("; and ");
+    return {
+      ...outcome,
+      point: { ...point, ...(divergence !== undefined && { divergence }), ...(doubt && { doubt }) },
+      answers,
+    };
+  }
+}
