@@ -98,8 +98,7 @@ export function findGpu(name: string, context?: Context): GpuSpec | undefined {
   const matches = ROWS.filter(([, spelling]) => spelling.test(words));
   const row = matches.find(([, , memoryGb]) => memoryGb === Number(size)) ?? matches[0];
   // A list such as `h100,h200` is no one GPU.
-  if (row === undefined || uniqBy(matches, ([known]) => known.split(/ (?=\d+GB|SXM|PCIe|NVL)/)[0]).length > 1)
-    return undefined;
+  if (row === undefined || uniqBy(matches, ([known]) => familyOf(known)).length > 1) return undefined;
   const [
     known,
     spelling,
@@ -129,6 +128,26 @@ export function findGpu(name: string, context?: Context): GpuSpec | undefined {
       .split(" ")
       .every((word) => PLAIN_WORD.test(word)),
   };
+}
+
+/** `H100 PCIe` is an edition of the H100. */
+function familyOf(known: string): string | undefined {
+  return known.split(/ (?=\d+GB|SXM|PCIe|NVL)/)[0];
+}
+
+/**
+ * Whether a card, as its driver names it, is the GPU that a study names. `edition`: the name fits it, but the catalog takes
+ * that name for another edition, as with `h100` and an H100 PCIe. A name that the catalog lacks cannot be checked.
+ */
+export function matchCard(named: string | undefined, card: string): "same" | "edition" | "other" {
+  const [wanted, found] = [findGpu(named ?? ""), findGpu(card)];
+  if (!wanted || wanted.name === found?.name) return "same";
+  if (!found || familyOf(wanted.name) !== familyOf(found.name)) return "other";
+  const words = wordsOf(`${named}`);
+  const form = /sxm|pcie|nvl/.exec(words)?.[0];
+  const hasForm = !form || (/pcie|nvl/.exec(found.name.toLowerCase())?.[0] ?? "sxm") === form;
+  const hasSize = !/\b\d+ ?gi?b?\b/.test(words) || wanted.memoryGb === found.memoryGb;
+  return hasForm && hasSize ? "edition" : "other";
 }
 
 /** Grace superchips reach their host over NVLink, and the Blackwell ones fill a rack of 72. Others use PCIe 4 or 5. */

@@ -101,6 +101,7 @@ const trialSchema = z.strictObject({
   request_timeout: duration.optional(),
   soak: duration.optional().describe("How long the proof holds its load, at least."),
   endpoint: z.enum(["completions", "chat"]).optional(),
+  allow_busy_gpus: z.boolean().optional().describe("Launch on GPUs that another program is using."),
   api_key_env: text.optional().describe("The environment variable that holds the API key."),
 });
 

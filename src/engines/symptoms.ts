@@ -22,7 +22,7 @@ export const TOO_FEW_GPUS = badFlags(
   "Lower tp, pp or dp, and set gpus in the study to the number that there are.",
 );
 export const UNKNOWN_FLAG = badFlags(
-  "This version of the engine does not take that flag or value; correct space or engine.args.",
+  "This version of the engine does not take that flag or value; correct space or engine.args, or state an older release with --set engine_version=X.",
 );
 export const WRONG_MODEL = badFlags(
   "Correct model in the study; a relative path starts at the study's folder, and offline, a name must be in the Hugging Face cache.",

@@ -1,39 +1,21 @@
 /** Which of an engine's connectors a study with no `space` should try. */
-import { realpathSync } from "node:fs";
-import { delimiter, dirname } from "node:path";
 import { range } from "es-toolkit";
-import { execa } from "execa";
-import which from "which";
 import { NO_CONNECTOR } from "../domain/knobs.js";
 import type { Space } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
 import { meanPromptLen, reusableShare, type Workload } from "../domain/workload.js";
-import { engineEnv } from "../engines/command.js";
 import { fixedKnobsOf } from "../engines/read-flags.js";
 import { engineFor, engineNameOf } from "../engines/registry.js";
+import { installedModules } from "./runner/installed.js";
 
 /** A host tier saves at most this share of prefill, so below it no trial could show a gain. */
 const LEAST_REUSE = 0.1;
 /** Prompts that fit in the smallest default token budget stall decoding for one step only, which leaves a pair little to win. */
 const LONG_PROMPT = 2048;
-const LIST_MODULES = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))";
-const TIMEOUT_MS = 30_000;
-
-/** The Python packages that the engine's own interpreter has. Unknown, and so none, in a container or on a cluster. */
-async function installed({ engine, launcher }: Study, modules: readonly string[]): Promise<string[]> {
-  if (!engine || engine.command || (launcher && launcher.kind !== "local")) return [];
-  const env = { ...process.env, ...engineEnv(engine, process.env) };
-  const program = which.sync(engineFor(engine.kind).program[0] ?? "", { path: env.PATH, nothrow: true });
-  if (!program) return [];
-  const beside = [dirname(program), dirname(realpathSync(program)), env.PATH].join(delimiter);
-  const options = { env: { ...env, PATH: beside }, reject: false, timeout: TIMEOUT_MS };
-  const { failed, stdout } = await execa("python3", ["-c", LIST_MODULES, ...modules], options);
-  return failed ? [] : stdout.split(" ");
-}
 
 /** Host tiers where prompts are reused and need not all fit on the GPU, and pairs where prompts are long. */
 export async function connectorSpace(study: Study, workload: Workload): Promise<Space> {
-  const { engine, gpus = 1, set = {} } = study;
+  const { engine, launcher, gpus = 1, set = {} } = study;
   if (!engine || !engineNameOf(engine.kind)) return {};
   const { hostTiers = {}, pairs } = engineFor(engine.kind);
   const fixed = { ...fixedKnobsOf(engine), ...set };
@@ -44,7 +26,9 @@ export async function connectorSpace(study: Study, workload: Workload): Promise<
   const tiers = hasManyPrefixes && reusableShare(workload) >= LEAST_REUSE ? Object.entries(hostTiers) : [];
   const forPairs = gpus > 1 && meanPromptLen(workload) > LONG_PROMPT ? (pairs?.modules ?? []) : [];
   const wanted = [...tiers.flatMap(([, modules]) => modules), ...forPairs];
-  const found = wanted.length > 0 ? await installed(study, wanted) : [];
+  // What a cluster's nodes have installed is not known here.
+  const canAsk = wanted.length > 0 && (launcher?.kind ?? "local") === "local";
+  const found = canAsk ? await installedModules(engine, wanted) : [];
   const has = (modules: readonly string[]) => modules.every((name) => found.includes(name));
   const connectors = tiers.filter(([, modules]) => has(modules)).map(([name]) => name);
   return {

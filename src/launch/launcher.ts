@@ -1,10 +1,9 @@
-/** What the local and the Slurm measurer share. */
+/** What the measurers of all launchers share. */
 
 import { fileURLToPath } from "node:url";
-import { impliedKnobs } from "../catalog/implied-knobs.js";
 import { InputError } from "../domain/errors.js";
 import type { Failure, Server } from "../domain/measurer.js";
-import { type Setup, setupOf } from "../domain/point.js";
+import type { Setup } from "../domain/point.js";
 import { speculates } from "../domain/serving.js";
 import type { Context } from "../domain/study-context.js";
 import type { EngineConfig } from "../domain/study-schema.js";
@@ -18,6 +17,8 @@ export interface LiveOptions extends Pick<Job, "engine" | "workload" | "trial" |
   readonly directory: string;
   /** For sizing what the cell leaves to its command. */
   readonly context?: Context;
+  /** The kind of GPU that the study names, if it names just one. */
+  readonly gpu?: string;
   /** The most GPUs in use at once. */
   readonly gpus?: number;
   /** Hears what the user should know at once: a job that is pending, a server that would not stop. */
@@ -31,8 +32,8 @@ export function jobOf(
   { engine, workload, trial, cwd, context }: LiveOptions,
   cell: Setup,
 ): Job {
-  const implied = setupOf(impliedKnobs(engine, cell, { ...context, workload }));
-  return { launcher, engine, cell: { ...cell, ...implied }, workload, trial, cwd };
+  const { modelConfig, gpu, fixedKnobs } = context ?? {};
+  return { launcher, engine, cell, context: { modelConfig, gpu, fixedKnobs }, workload, trial, cwd };
 }
 
 /** Throws the InputError here, where it reaches the user, rather than in the runner. */

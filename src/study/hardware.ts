@@ -2,6 +2,7 @@
 import { findGpu } from "../catalog/gpus.js";
 import { gpusOf, type Point } from "../domain/point.js";
 import type { CustomGpu, Study } from "../domain/study-schema.js";
+import { engineEnv } from "../engines/command.js";
 
 /** `h100,h200` names two, as a list does. */
 export function gpuNamesOf({ gpu = [] }: Study): string[] {
@@ -42,4 +43,20 @@ export function describeHardware(study: Study): string {
   const kinds = gpuNamesOf(study).join(" or ");
   if (study.gpus === undefined) return kinds || "the stated GPUs";
   return `at most ${study.gpus} ${kinds || "GPUs"}`;
+}
+
+/** The study with the kind and the number of this host's GPUs, where it leaves them out and nvidia-smi shows some. */
+export async function withGpusAtHand(study: Study): Promise<Study> {
+  const { engine, launcher, space, set, trial } = study;
+  const namesKinds = gpuNamesOf(study).length > 1 || (space?.gpu ?? set?.gpu) !== undefined;
+  if ((launcher?.kind ?? "local") !== "local" || namesKinds || (study.gpu && study.gpus)) return study;
+  const { gpusAtHand } = await import("../launch/local/devices.js");
+  const environment = { ...process.env, ...(engine && engineEnv(engine, process.env)) };
+  const found = await gpusAtHand(environment, gpuNameOf(study), trial?.allow_busy_gpus);
+  return found ? { ...study, gpu: study.gpu ?? found.gpu, gpus: study.gpus ?? found.gpus } : study;
+}
+
+/** A simulation of a named GPU may be meant for another host, so it takes nothing from this one. */
+export async function withGpusForSimulation(study: Study): Promise<Study> {
+  return study.gpu === undefined ? withGpusAtHand(study) : study;
 }

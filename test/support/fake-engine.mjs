@@ -22,7 +22,6 @@ const texts = [
   "startup-ms",
   "kv-tokens",
   "say",
-  "refuse",
   "answers",
 ];
 const faults = ["fail-start", "crash-after", "deaf-after", "last-words", "fail-once", "hold-while"];
@@ -82,7 +81,6 @@ if (flags["fail-once"] && !existsSync(`${env.FAKE_ENGINE_RECORD}.failed`)) {
   writeFileSync(`${env.FAKE_ENGINE_RECORD}.failed`, "");
   exitWith(flags["fail-once"]);
 }
-if (flags[flags.refuse]) exitWith(`error: unrecognized arguments: --${flags.refuse}`);
 console.log(`INFO GPU KV cache size: ${flags["kv-tokens"] ?? "123,456"} tokens\n${flags.say ?? ""}`);
 
 const server = await startTestServer({

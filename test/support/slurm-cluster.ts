@@ -22,7 +22,7 @@ import { findTool } from "./tools.js";
 const [munged, slurmctld, slurmd, sbatch] = ["munged", "slurmctld", "slurmd", "sbatch"].map(findTool);
 export const hasSlurm = Boolean(munged && slurmctld && slurmd && sbatch);
 
-/** Slurm hands out two pretend GPUs, and the partition `brief` allows jobs of one minute. */
+/** Slurm hands out two pretend GPUs, and the partition `brief` allows jobs of one minute, and `generous` gives six CPUs with each GPU. */
 export async function startSlurm() {
   const folder = mkdtempSync(join(tmpdir(), "slurm-"));
   chmodSync(folder, 0o755);
@@ -64,9 +64,10 @@ PreemptMode=CANCEL
 ReturnToService=2
 MessageTimeout=4
 GresTypes=gpu
-NodeName=node NodeHostname=${host} NodeAddr=${address} CPUs=4 Gres=gpu:2
+NodeName=node NodeHostname=${host} NodeAddr=${address} CPUs=16 Gres=gpu:2
 PartitionName=main Nodes=node Default=YES PriorityTier=1
 PartitionName=brief Nodes=node MaxTime=1 PriorityTier=1
+PartitionName=generous Nodes=node DefCpuPerGPU=6 PriorityTier=1
 PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF
 `,
   );

@@ -22,7 +22,19 @@ const symptoms: readonly known.Symptom[] = [
   [/No available memory for the cache blocks/, known.NO_ROOM_FOR_CACHE],
   [
     /larger than the available KV cache memory/,
-    known.outOfMemory("Lower max_model_len, or raise tp, gpu_memory_utilization or num_gpu_blocks_override."),
+    known.outOfMemory(
+      "Lower max_model_len, give --max-model-len auto in engine.args, or raise tp, gpu_memory_utilization or num_gpu_blocks_override.",
+    ),
+  ],
+  [
+    /Insufficient space in \S+ for CPU KV offload/,
+    known.outOfMemory(
+      "The host cache lives in /dev/shm; lower kv_offloading_size, or enlarge that (in a pod, by its limit on memory).",
+    ),
+  ],
+  [
+    /Insufficient space in/,
+    known.outOfMemory("Enlarge /dev/shm: --shm-size for Docker, or its sizeLimit in a pod template."),
   ],
   [/must be divisible by tensor parallel size/, known.CANNOT_SPLIT],
   [

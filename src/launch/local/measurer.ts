@@ -1,17 +1,20 @@
 /** Launches servers on this host, each under a runner that lives and dies with the tuner. */
 
 import { spawn } from "node:child_process";
-import { once } from "es-toolkit";
+import { once, sum } from "es-toolkit";
 import { InputError, messageOf } from "../../domain/errors.js";
 import type { Measurer, Server } from "../../domain/measurer.js";
 import { gpusOf, type Setup } from "../../domain/point.js";
 import { engineEnv } from "../../engines/command.js";
 import { checkCell, failedServer, jobOf, type LiveOptions, RUNNER_SCRIPT } from "../launcher.js";
+import { listCards } from "../runner/cards.js";
 import { failure } from "../runner/diagnose.js";
-import { type Devices, GpuPool, type Lease, visibleDevices } from "../runner/gpus.js";
+import { type Devices, GpuPool, type Lease } from "../runner/gpus.js";
+import { coreShortage, coresFor } from "../runner/hardware-check.js";
 import { Mailbox } from "../runner/mailbox.js";
 import { identify } from "../runner/processes.js";
 import { waitFor } from "../runner/wait.js";
+import { chooseDevices } from "./devices.js";
 import { clearAway, clearLeftovers } from "./leftovers.js";
 
 interface LocalServer extends Server {
@@ -19,7 +22,14 @@ interface LocalServer extends Server {
   started(signal: AbortSignal): Promise<unknown>;
 }
 
-export function localMeasurer(options: LiveOptions): Measurer {
+/** Refuses at once a host whose GPUs are busy or of another kind, before a run directory is written. */
+export async function checkedLocalMeasurer(options: LiveOptions): Promise<Measurer> {
+  const measurer = localMeasurer(options);
+  await measurer.prepare();
+  return measurer;
+}
+
+export function localMeasurer(options: LiveOptions): Measurer & { prepare(): Promise<unknown> } {
   const { engine, trial, directory } = options;
   const environment = { ...process.env, ...engineEnv(engine, process.env) };
   if (trial?.api_key_env && !environment[trial.api_key_env]) {
@@ -28,14 +38,22 @@ export function localMeasurer(options: LiveOptions): Measurer {
       "trial.api_key_env does not name a variable that is set; export the key under that name",
     );
   }
-  const servers = new Set<Server>();
-  let host: Promise<{ devices: Devices; pool: GpuPool }> | undefined;
+  /** With the cores that each needs. */
+  const servers = new Map<Server, number>();
+  let hasToldOfCores = false;
 
-  async function prepareHost() {
+  const prepare = once(async () => {
     // An interrupted run's server may still hold the GPUs.
     await clearLeftovers(options);
-    const devices = await visibleDevices(environment, options.gpus);
-    return { devices, pool: new GpuPool(devices.ids) };
+    const devices = await chooseDevices(environment, options);
+    return { devices, pool: new GpuPool(devices.ids), hasCards: (await listCards(devices.ids)).length > 0 };
+  });
+
+  /** Each runner counts only its own server, while all that run side by side share this host's cores. */
+  function tellOfCores(cell: Setup): void {
+    const shortage = coreShortage(coresFor(cell) + sum([...servers.values()]));
+    if (shortage && !hasToldOfCores) options.notify?.(shortage);
+    hasToldOfCores ||= shortage !== undefined;
   }
 
   function launch(cell: Setup, devices: Devices, lease: Lease): LocalServer {
@@ -48,18 +66,19 @@ export function localMeasurer(options: LiveOptions): Measurer {
       lease.release();
       servers.delete(server);
     });
-    servers.add(server);
+    servers.set(server, coresFor(cell));
     return server;
   }
 
   return {
+    prepare,
     async open(cell, signal, onPhase) {
       signal.throwIfAborted();
       checkCell(engine, cell);
-      host ??= prepareHost();
-      const { devices, pool } = await host;
+      const { devices, pool, hasCards } = await prepare();
       const lease = await pool.lend(gpusOf(cell), signal, () => onPhase?.({ name: "queued" }));
       if ("cause" in lease) return failedServer(lease);
+      if (hasCards) tellOfCores(cell);
       let server: LocalServer | undefined;
       try {
         onPhase?.({ name: "starting" });
@@ -76,7 +95,7 @@ export function localMeasurer(options: LiveOptions): Measurer {
       }
     },
     async close() {
-      await Promise.all([...servers].map((server) => server.close()));
+      await Promise.all([...servers.keys()].map((server) => server.close()));
       await clearLeftovers(options);
     },
   };

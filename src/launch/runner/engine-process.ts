@@ -5,8 +5,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { isNotNil } from "es-toolkit";
 import { execa } from "execa";
 import { durationMs } from "../../domain/duration.js";
+import { waitForRelease } from "./cards.js";
 import type { Exit } from "./diagnose.js";
-import { waitForRelease } from "./gpus.js";
 import type { Job, Site } from "./mailbox.js";
 import {
   identify,

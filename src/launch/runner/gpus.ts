@@ -1,28 +1,18 @@
 /** The GPUs that a run may use, and who has them. */
-import { chunk, range } from "es-toolkit";
-import { execa } from "execa";
+import { chunk } from "es-toolkit";
 import type { Failure } from "../../domain/measurer.js";
 import { counted } from "../../domain/phrases.js";
 import type { Environment } from "../../engines/placeholders.js";
 import { failure } from "./diagnose.js";
-import type { ProcessId } from "./processes.js";
 import { waitFor } from "./wait.js";
 
 /** AMD's runtime reads all three, NVIDIA's the first. */
 const DEVICE_VARIABLES = ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"] as const;
-const QUERY_TIMEOUT_MS = 30_000;
 
 export interface Devices {
   /** The variable that narrows a process to some of `ids`. */
   readonly variable: string;
   readonly ids: readonly string[];
-}
-
-/** Empty where nvidia-smi is missing or fails. */
-async function query(what: string): Promise<string[]> {
-  const options = { reject: false, timeout: QUERY_TIMEOUT_MS };
-  const { failed, stdout } = await execa("nvidia-smi", [what, "--format=csv,noheader"], options);
-  return failed ? [] : (stdout.match(/\S+/g) ?? []);
 }
 
 /** What the environment makes visible, if it says. As in CUDA, the list ends at a negative index. */
@@ -32,24 +22,6 @@ export function statedDevices(environment: Environment): Devices | undefined {
   const listed = environment[variable]?.match(/[^,\s]+/g) ?? [];
   const end = listed.findIndex((id) => id.startsWith("-"));
   return { variable, ids: [...new Set(end < 0 ? listed : listed.slice(0, end))] };
-}
-
-/** At most `limit` of this host's GPUs. With none in sight, the study's count is believed. */
-export async function visibleDevices(environment: Environment, limit?: number): Promise<Devices> {
-  const stated = statedDevices(environment);
-  if (stated) return { ...stated, ids: stated.ids.slice(0, limit) };
-  const installed = await query("--query-gpu=index");
-  const ids = installed.length > 0 ? installed.slice(0, limit) : range(limit ?? 0).map(String);
-  return { variable: DEVICE_VARIABLES[0], ids };
-}
-
-/** The driver can go on listing a process, and holding its memory, for some seconds after it has exited. */
-export async function waitForRelease(processes: readonly ProcessId[]): Promise<void> {
-  const isReleased = async () => {
-    const users = await query("--query-compute-apps=pid");
-    return !processes.some(({ pid }) => users.includes(String(pid)));
-  };
-  await waitFor(isReleased, { everyMs: 500, timeoutMs: QUERY_TIMEOUT_MS });
 }
 
 export interface Lease {

@@ -3,25 +3,38 @@ import { appendFileSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { attempt } from "es-toolkit";
+import { impliedKnobs } from "../../catalog/implied-knobs.js";
 import type { Durations, Failure, Outcome, Phase, Trial } from "../../domain/measurer.js";
-import { processesOf } from "../../engines/processes.js";
+import { setupOf } from "../../domain/point.js";
+import { wordsOf } from "../../engines/command.js";
+import { placeholdersIn } from "../../engines/placeholders.js";
 import { ALL_ENGINES } from "../../engines/registry.js";
-import { PORT_TAKEN, UNKNOWN_FLAG } from "../../engines/symptoms.js";
-import { OLD_RELEASE } from "../../engines/versions.js";
 import { failure } from "./diagnose.js";
+import { checkHardware } from "./hardware-check.js";
+import { installedRelease } from "./installed.js";
 import type { Job, Mailbox, Progress } from "./mailbox.js";
 import { Member } from "./member.js";
 import { identify } from "./processes.js";
 import { type Placed, placeCell } from "./sites.js";
 import { measureOn } from "./trial.js";
 
-const PORT_ATTEMPTS = 3;
-
 const secondsSince = (start: number) => Math.round(performance.now() - start) / 1000;
+
+/** The job with all that its command sets, spelt for the release that is installed here, or else for the one that the cell states. */
+async function withImpliedKnobs(job: Job): Promise<Job> {
+  const { engine, context, workload, cwd } = job;
+  // Where the version picks the image, it is a knob, and keeps the study's spelling.
+  const isChosen = placeholdersIn(wordsOf(engine)).includes("engine_version");
+  const release = isChosen ? undefined : await installedRelease(engine, cwd);
+  const cell = release ? { ...job.cell, engine_version: release } : job.cell;
+  return { ...job, cell: { ...cell, ...setupOf(impliedKnobs(engine, cell, { ...context, workload })) } };
+}
 
 export class LiveServer {
   private members: Member[] = [];
   private startFailure: Failure | undefined;
+  /** What the check of the hardware found, for every point measured on it. */
+  private warnings: readonly string[] = [];
   /** Goes with the first outcome. */
   private launch: Durations | undefined;
   private progress: Progress = { stage: "starting" };
@@ -36,14 +49,11 @@ export class LiveServer {
   /** A failure to start is kept as the outcome of every trial. */
   async start(signal: AbortSignal): Promise<void> {
     const startedAt = performance.now();
-    for (let tries = 1; ; tries++) {
-      this.startFailure = await this.startOnce(signal);
-      if (!this.startFailure) break;
-      await this.stopMembers();
-      const { message } = this.startFailure;
-      const isPortTaken = message.includes(PORT_TAKEN.remedy) && tries < PORT_ATTEMPTS;
-      if (!isPortTaken && !(message.includes(UNKNOWN_FLAG.remedy) && this.takeOlderSpelling())) break;
-    }
+    const hardware = await checkHardware(this.job, signal);
+    this.warnings = hardware.warnings;
+    this.job = await withImpliedKnobs(this.job);
+    this.startFailure = hardware.failure ?? (await this.startMembers(signal));
+    if (this.startFailure) await this.stopMembers();
     for (const member of this.members) member.startupLines = [...member.log.recent()];
     const said = this.members.flatMap(({ startupLines }) => startupLines).join("\n");
     const compiled = ALL_ENGINES.some(({ log }) => log.compiled?.test(said));
@@ -78,9 +88,8 @@ export class LiveServer {
   }
 
   /** A pair's workers start side by side, and its router once they are ready. */
-  private async startOnce(signal: AbortSignal): Promise<Failure | undefined> {
+  private async startMembers(signal: AbortSignal): Promise<Failure | undefined> {
     const placed = await placeCell(this.job, this.mailbox.name);
-    [this.members, this.stopping] = [[], undefined];
     const wave = async (some: Placed[]) => {
       this.members.push(...some.map((one) => new Member(one, this.job, this.secrets, this.mailbox.path)));
       const failed = new AbortController();
@@ -100,16 +109,6 @@ export class LiveServer {
     const routers = placed.filter(({ role }) => role === "router");
     const failed = await wave(placed.filter(({ role }) => role !== "router"));
     return failed ?? (routers.length > 0 ? wave(routers) : undefined);
-  }
-
-  /** Flags are spelt for the newest release until a server has told its own. True if older ones spell them otherwise. */
-  private takeOlderSpelling(): boolean {
-    const { engine, cell } = this.job;
-    if (cell.engine_version !== undefined) return false;
-    const older = { ...cell, engine_version: OLD_RELEASE };
-    const [now, then] = [cell, older].map((setup) => processesOf(engine, setup).map(({ argv }) => argv));
-    this.job = { ...this.job, cell: older };
-    return !isDeepStrictEqual(now, then);
   }
 
   /** Keeps the cell's processes on record, for whoever must stop them if this runner is killed. */
@@ -155,7 +154,7 @@ export class LiveServer {
       }
       this.report("started");
       return outcome.kind === "measured"
-        ? outcome
+        ? { ...outcome, warnings: [...(outcome.warnings ?? []), ...this.warnings] }
         : failure(outcome.cause, outcome.message, members.at(-1)?.log.recent());
     } catch (error) {
       const dead = this.firstDead();

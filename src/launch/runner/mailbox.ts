@@ -25,6 +25,7 @@ import { isDeepStrictEqual } from "node:util";
 import { attempt } from "es-toolkit";
 import type { OnPhase, Outcome, Phase, Trial } from "../../domain/measurer.js";
 import type { Setup } from "../../domain/point.js";
+import type { Context } from "../../domain/study-context.js";
 import type { EngineConfig, TrialConfig } from "../../domain/study-schema.js";
 import type { Workload } from "../../domain/workload.js";
 import type { Placement } from "../../engines/command.js";
@@ -36,6 +37,8 @@ export interface Job {
   readonly launcher: "local" | "slurm" | "kubernetes";
   readonly engine: EngineConfig;
   readonly cell: Setup;
+  /** For sizing what the cell leaves to its command. */
+  readonly context?: Context;
   readonly workload: Workload;
   readonly trial?: TrialConfig;
   /** The study's folder, where servers start and relative paths begin. */

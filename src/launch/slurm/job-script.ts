@@ -8,6 +8,7 @@ import { gpusOf, type Setup } from "../../domain/point.js";
 import type { EngineConfig, LauncherConfig } from "../../domain/study-schema.js";
 import { RUNNER_SCRIPT } from "../launcher.js";
 import { statedDevices } from "../runner/gpus.js";
+import { coresFor } from "../runner/hardware-check.js";
 import type { Mailbox } from "../runner/mailbox.js";
 
 const DEFAULT_GPU_REQUEST = "--gres=gpu:{gpus}";
@@ -15,6 +16,9 @@ const DEFAULT_GPU_REQUEST = "--gres=gpu:{gpus}";
 /** With any of these, slotune could not find, read or cancel its job. */
 const RESERVED_FLAG =
   /^(?:--(?:job-name|output|error|array|wait|wrap|requeue|clusters?|test-only)(?:=|$)|-[JoeaWM])/;
+
+/** With any of these, the user has said how many CPUs a job gets. */
+const CPU_FLAG = /^(?:--(?:cpus-per-(?:task|gpu)|mincpus|exclusive)(?:=|$)|-c)/;
 
 export function checkLauncher(launcher: LauncherConfig, engine: EngineConfig): void {
   const reserved = launcher.sbatch_args?.find((arg) => RESERVED_FLAG.test(arg));
@@ -48,12 +52,16 @@ export function sbatchArgs(launcher: LauncherConfig, cell: Setup, mailbox: Mailb
   const filled = (word: string) =>
     word.replaceAll("{gpus}", String(gpusOf(cell))).replaceAll("{gpu}", () => cell.gpu ?? "");
   const output = outputPathOf(mailbox).replaceAll("%", "%%");
+  const gpuFlags = gpu_request.match(/\S+/g) ?? [];
+  const asksForCpus = gpuFlags.length > 0 && ![...gpuFlags, ...sbatch_args].some((arg) => CPU_FLAG.test(arg));
   return [
     ...["--nodes=1", "--ntasks=1"],
+    // A job gets one CPU by default. Unlike --cpus-per-task, this keeps a site's larger default for each GPU.
+    ...(asksForCpus ? [`--mincpus=${coresFor(cell)}`] : []),
     ...(partition === undefined ? [] : [`--partition=${filled(partition)}`]),
     ...(account === undefined ? [] : [`--account=${account}`]),
     ...(time === undefined ? [] : [`--time=${Math.max(1, Math.ceil(durationMs(time) / 60_000))}`]),
-    ...(gpu_request.match(/\S+/g) ?? []).map(filled),
+    ...gpuFlags.map(filled),
     ...sbatch_args.map(filled),
     // slotune submits a lost job again itself, and a requeued twin would measure the trial twice.
     ...["--no-requeue", `--output=${output}`, `--error=${output}`],

@@ -194,6 +194,6 @@ function isGoing(sighting: Sighting): boolean {
 export function tooLarge(reason: string): Failure {
   return failure(
     "bad-flags",
-    `No node can give this cell what it asks for (${reason}). Lower tp, pp or dp, or change partition, time or sbatch_args under launcher.`,
+    `No node can give this cell what it asks for (${reason}). Lower tp, pp or dp, or change partition, time or sbatch_args (such as --cpus-per-task) under launcher.`,
   );
 }

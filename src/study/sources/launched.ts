@@ -6,6 +6,7 @@ import type { Study } from "../../domain/study-schema.js";
 import { defaultSpace, engineNameOf } from "../../engines/registry.js";
 import { setupsOf } from "../../search/surrogate.js";
 import { candidatesIn, requireCandidates, spaceOf } from "../candidates.js";
+import { gpuNameOf, withGpusAtHand } from "../hardware.js";
 import { requireWorkload, workloadFor } from "../subject.js";
 import type { TrialSource } from "../trial-source.js";
 import { DEFAULT_SOURCE, launchOnRestart, REAL_SERVERS } from "./defaults.js";
@@ -13,7 +14,7 @@ import { DEFAULT_SOURCE, launchOnRestart, REAL_SERVERS } from "./defaults.js";
 /** Each is loaded only when it is used. */
 const LAUNCHERS = {
   kubernetes: async () => (await import("../../launch/kubernetes/measurer.js")).kubernetesMeasurer,
-  local: async () => (await import("../../launch/local/measurer.js")).localMeasurer,
+  local: async () => (await import("../../launch/local/measurer.js")).checkedLocalMeasurer,
   slurm: async () => (await import("../../launch/slurm/measurer.js")).slurmMeasurer,
 };
 
@@ -36,8 +37,9 @@ export const launched: TrialSource = {
       spaceOf(known.study, { onRealServers: true }),
     ),
 
-  /** What is installed may change, so the space that follows from it is stored with the study. */
-  async settle(study, { scenario, trace }) {
+  /** What is installed may change, so the GPUs at hand and the space that follows from it are stored with the study. */
+  async settle(given, { scenario, trace }) {
+    const study = given.engine ? await withGpusAtHand(given) : given;
     const workload = workloadFor(study, scenario, trace);
     if (study.space || !workload) return study;
     const connectors = await (await import("../../launch/connectors.js")).connectorSpace(study, workload);
@@ -71,6 +73,7 @@ export const launched: TrialSource = {
       trial,
       directory: resolve(directory),
       cwd,
+      gpu: gpuNameOf(study),
       gpus,
       notify,
       launcher,

@@ -4,6 +4,7 @@ import { skippedCells } from "../../search/advice.js";
 import { plan as simulateAll } from "../../search/plan.js";
 import { impliedSlo, judgeAblation } from "../ablation-input.js";
 import { candidatesAroundResults, candidatesIn, requireSimulation, sharedKnobs } from "../candidates.js";
+import { withGpusForSimulation } from "../hardware.js";
 import type { TrialSource } from "../trial-source.js";
 import {
   DEFAULT_SOURCE,
@@ -34,6 +35,7 @@ export const plan: TrialSource = {
     const { engine, engine_version } = sharedKnobs(known.imported.map(({ point }) => point));
     return candidatesIn(run, known, { engine, engine_version });
   },
+  settle: withGpusForSimulation,
   check: requireSimulation,
   weigh: weighVerifications,
   supersededBy: (measurements) =>

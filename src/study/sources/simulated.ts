@@ -1,5 +1,6 @@
 /** Trials on simulated servers. */
 import { candidatesIn, requireSimulation } from "../candidates.js";
+import { withGpusForSimulation } from "../hardware.js";
 import type { TrialSource } from "../trial-source.js";
 import { DEFAULT_SOURCE, launchOnRestart, SIMULATED_WORDS, simulationWarnings } from "./defaults.js";
 import { simulatedMeasurer } from "./simulated-measurer.js";
@@ -12,6 +13,7 @@ export const simulated: TrialSource = {
     notice: "A simulated engine stood in for the GPUs. Every figure here is simulated.",
   },
   candidates: candidatesIn,
+  settle: withGpusForSimulation,
   check: requireSimulation,
   measurer: async ({ seed }, { problem }) => simulatedMeasurer(problem.context, seed),
   launchesFor: launchOnRestart,

@@ -1,5 +1,7 @@
 /** What the runner tells of a launch, and what it adds to one. */
 import { describe, expect, it } from "vitest";
+import { installedRelease } from "../../../src/launch/runner/installed.js";
+import { scratch } from "../../support/cli.js";
 import { built, closedAfterTest, fakeSite, measureOnce, never, trialOf } from "../../support/live.js";
 
 const { localMeasurer } = await import(built("launch/local/measurer.js"));
@@ -73,11 +75,25 @@ describe("a launch", () => {
     );
   });
 
-  it("takes an older SGLang's spelling when the newest is refused", async () => {
-    const { options, launches } = fakeSite(["--refuse", "disable-decode-cuda-graph"], { kind: "sglang" });
-    expect((await measureOnce(measurerOf(options), trialOf(1, { enforce_eager: true }))).kind).toBe(
-      "measured",
-    );
-    expect(launches().map(({ argv }) => argv.includes("--disable-cuda-graph"))).toEqual([false, true]);
+  it.each([
+    ["0.5.9", "--disable-cuda-graph"],
+    ["1.0.1", "--disable-decode-cuda-graph"],
+  ])("is spelt at its first attempt for the installed SGLang %s", async (release, flag) => {
+    // Python finds a package's version in the metadata beside it.
+    const folder = scratch({
+      "sglang.egg-info": `Name: sglang\nVersion: ${release}\n`,
+      "start.py": `import os, sys\nos.execv(sys.argv[1], sys.argv[1:])\n`,
+    });
+    const command = ["python3", "-m", "start", ...fakeSite().options.engine.command];
+    const { options, launches } = fakeSite([], { kind: "sglang", command, env: { PYTHONPATH: folder } });
+    // The release that an earlier trial told gives way to the one that is there now.
+    const trial = trialOf(1, { enforce_eager: true, engine_version: "0.9.0" });
+    expect((await measureOnce(measurerOf(options), trial)).kind).toBe("measured");
+    expect(launches().map(({ argv }) => argv)).toEqual([expect.arrayContaining([flag])]);
+  });
+
+  it("takes a container's release from its image", async () => {
+    const command = ["docker", "run", "--volume=/a/b:v1.2.3", "lmsysorg/sglang:v0.5.9-cu129", "python3"];
+    expect(await installedRelease({ kind: "sglang", command }, ".")).toBe("0.5.9");
   });
 });

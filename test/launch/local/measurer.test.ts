@@ -1,16 +1,7 @@
 import { once } from "node:events";
-import {
-  chmodSync,
-  cpSync,
-  existsSync,
-  readdirSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-  writeFileSync,
-} from "node:fs";
+import { cpSync, existsSync, readdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { delimiter, join } from "node:path";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
 import { afterEach, describe, expect, it, onTestFinished, vi } from "vitest";
@@ -181,10 +172,9 @@ describe("a server that fails", () => {
     expect(await measureOnce(measurerOf(site.options))).toMatchObject({ cause: "bad-flags" });
   });
 
-  it("to get its port is started again on another", async () => {
+  it("to get its port is not to blame, so that its trial is tried again", async () => {
     const site = fakeSite(["--fail-once", "OSError: [Errno 98] Address already in use"]);
-    expect(await measureOnce(measurerOf(site.options))).toMatchObject({ kind: "measured" });
-    expect(new Set(site.launches().map(({ port }) => port)).size).toBe(2);
+    expect(await measureOnce(measurerOf(site.options))).toMatchObject({ cause: "infrastructure" });
   });
 
   it.runIf(process.platform === "linux")(
@@ -198,9 +188,10 @@ describe("a server that fails", () => {
       const stranger = createServer((request, response) => response.end(`${paths.push(request.url)}`));
       onTestFinished(() => void stranger.close());
       await once(stranger.listen(port, "127.0.0.1"), "listening");
-      await until(() => site.launches()[1]);
-      rmSync(join(site.cwd, "hold"));
-      expect(await measuring).toMatchObject({ kind: "measured", point: { failed_requests: 0 } });
+      expect(await measuring).toMatchObject({
+        cause: "infrastructure",
+        message: expect.stringContaining("another program answers"),
+      });
       expect(paths.filter((path) => path !== "/health")).toEqual([]);
     },
   );
@@ -337,18 +328,5 @@ describe("GPUs", () => {
     expect(site.launches()[2].devices).toBe("4");
     await measurer.close?.();
     expect(await site.survivors()).toEqual([]);
-  });
-
-  it("are counted by nvidia-smi, and a cell that needs more fails without a launch", async () => {
-    const site = fakeSite();
-    writeFileSync(join(site.cwd, "nvidia-smi"), "#!/bin/sh\necho 0; echo 1\n");
-    chmodSync(join(site.cwd, "nvidia-smi"), 0o755);
-    vi.stubEnv("PATH", `${site.cwd}${delimiter}${process.env.PATH}`);
-    vi.stubEnv("CUDA_VISIBLE_DEVICES", undefined);
-    expect(await measureOnce(measurerOf({ ...site.options, gpus: 8 }), trialOf(1, { tp: 4 }))).toMatchObject({
-      cause: "bad-flags",
-      message: expect.stringContaining("needs 4 GPUs, and this run has 2"),
-    });
-    expect(site.launches()).toEqual([]);
   });
 });

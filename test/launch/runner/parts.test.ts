@@ -57,6 +57,11 @@ describe("a diagnosis", () => {
       "out-of-memory",
       "mem_fraction_static",
     ],
+    [
+      "RuntimeError: Insufficient space in /dev/shm for CPU KV offload regions in /dev/shm: 32768 MiB required, 2048 MiB free.",
+      "out-of-memory",
+      "lower kv_offloading_size",
+    ],
     ["Loaded weights leave no GPU memory for the KV cache", "out-of-memory", "raise tp"],
     ["RuntimeError: The memory capacity is unbalanced", "infrastructure", "Something else"],
   ])("reads %s", (line, cause, remedy) => {

@@ -13,6 +13,7 @@ import {
   trialOf,
   until,
 } from "../../support/live.js";
+import { fakeCards } from "../../support/nvidia-smi.js";
 import { hasSlurm, startSlurm } from "../../support/slurm-cluster.js";
 import { findTool } from "../../support/tools.js";
 
@@ -65,6 +66,28 @@ describe.skipIf(!hasSlurm)("on a real Slurm", () => {
     chmodSync(join(folder, program), 0o755);
     vi.stubEnv("PATH", `${folder}${delimiter}${PATH}`);
   }
+
+  it.each([
+    ["the cores that its processes need", {}, "4"],
+    ["a site's larger default", { partition: "generous" }, "6"],
+    ["the user's own number of CPUs", { sbatch_args: ["--cpus-per-task=2"] }, "2"],
+  ])("a job gets %s", async (_, launcher, cpus) => {
+    const site = siteOf({ ...launcher, setup: ["export NOTE=$SLURM_CPUS_ON_NODE"] });
+    expect(await measureOnce(measurerOf(site.options))).toMatchObject({ kind: "measured" });
+    expect(site.launches()[0].note).toBe(cpus);
+  });
+
+  it("a job that is given another kind of GPU starts no server, and does not blame the cell", async () => {
+    const site = siteOf();
+    fakeCards([{ name: "NVIDIA A100-SXM4-80GB" }, { name: "NVIDIA A100-SXM4-80GB" }]);
+    expect(await measureOnce(measurerOf(site.options), trialOf(1, { gpu: "h100" }))).toMatchObject({
+      cause: "infrastructure",
+      message: expect.stringMatching(
+        /names the GPU h100, and this launch was given NVIDIA A100.*gpu_request/,
+      ),
+    });
+    expect(site.launches()).toEqual([]);
+  });
 
   it("one job serves a cell's trials with the study's settings, and leaves no secret", async () => {
     vi.stubEnv("HUB_TOKEN", "t0ken-for-the-hub");
