@@ -30,6 +30,8 @@ export interface Workload {
   readonly trace?: Trace;
   /** How a timed trace is brought to another rate. The default is `stretch`. */
   readonly traceLoad?: "stretch" | "thin";
+  /** Fields for the body of every request, such as `temperature` or `tools`. */
+  readonly request?: Readonly<Record<string, unknown>>;
 }
 
 /** Requests in columns. Arrivals are all 0 in closed loop and for `all-at-once`. */

@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { range } from "d3-array";
 import { counted, formatNumber } from "../domain/phrases.js";
 import { at, jsonOf } from "../io/json.js";
-import type { Client } from "./client.js";
+import { type Client, refusesKey } from "./client.js";
 import type { RequestSpec, Target } from "./target.js";
 
 /** A server refuses a reset while it holds requests, as it may for a moment after the last trial's were cancelled. */
@@ -21,11 +21,16 @@ export async function resetCaches(
     for (let attempt = 1; ; attempt++) {
       const reply = await client.fetch(path, signal, "").catch(() => undefined);
       signal.throwIfAborted();
-      if (reply?.status !== 400 && at(jsonOf(reply?.text), "success") !== false) break;
-      if (attempt === RESET.attempts) {
+      const isBusy = reply?.status === 400 || at(jsonOf(reply?.text), "success") === false;
+      // A launch opens vLLM's route only where one trial could warm the next, so a missing route is no fault.
+      if (!isBusy && reply && (reply.status < 300 || reply.status === 404)) break;
+      if (!isBusy || attempt === RESET.attempts) {
+        const remedy = refusesKey(reply?.status)
+          ? " To allow resets, launch trials without an admin key."
+          : "";
         return [
-          `The server refused to reset its caches (POST /${path}). This trial's prompts were new, but earlier ` +
-            "ones may have taken up room.",
+          `The server refused to reset its caches (POST /${path}: ${reply ? `HTTP ${reply.status}` : "no reply"}). ` +
+            `This trial's prompts were new, but earlier ones may have taken up room.${remedy}`,
         ];
       }
       await sleep(RESET.pauseMs, undefined, { signal });

@@ -16,6 +16,8 @@ export interface ServerInfo extends Listing {
   readonly version?: string;
   readonly maxModelLen?: number;
   readonly kvCapacityTokens?: number;
+  /** The most requests that it runs at once. */
+  readonly maxBatch?: number;
 }
 
 const count = z.number().positive().optional().catch(undefined);
@@ -30,6 +32,8 @@ const detailsSchema = z
   .object({
     version: text,
     max_total_num_tokens: count,
+    max_running_requests: count,
+    total_slots: count,
     build_info: text,
     default_generation_settings: z.object({ n_ctx: count }).optional().catch(undefined),
   })
@@ -84,6 +88,7 @@ export async function describeServer(
     version: details.version ?? details.build_info,
     maxModelLen: entry?.max_model_len ?? details.default_generation_settings?.n_ctx,
     kvCapacityTokens: details.max_total_num_tokens ?? kvCapacityIn(metrics ?? ""),
+    maxBatch: details.max_running_requests ?? details.total_slots,
   };
 }
 

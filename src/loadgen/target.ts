@@ -15,7 +15,7 @@ import { Client, refusesKey } from "./client.js";
 import { type Call, openStream, type Reply, type Stream, type StreamError } from "./completion-stream.js";
 import { describeServer, NoAnswer, type ServerInfo } from "./probe.js";
 import { DatasetPrompts } from "./prompt-dataset.js";
-import { type Part, promptText, type TokenCost } from "./prompts.js";
+import { type Part, promptText, tokenCostOf, UNCOUNTED } from "./prompts.js";
 
 /** By default a request may take ten minutes, or longer if its reply needs that at five tokens a second. */
 const DEFAULT_TIMEOUT = { leastMs: 600_000, msPerToken: 200 };
@@ -31,7 +31,7 @@ const CALIBRATION_WORDS = 129;
 const CONTEXT_PER_WORD = 16;
 /** The prompts that show what a data set's text costs: too short for a server to cut, and enough to even out. */
 const DATASET_SAMPLE = { prompts: 8, tokens: 256 };
-const ONE_TOKEN_A_WORD: TokenCost = { overhead: 0, perWord: 1 };
+const CHAT_FIELDS = ["tools", "tool_choice", "chat_template_kwargs", "reasoning_effort"];
 
 /** Ends a trial that cannot give a measurement. */
 export class TrialFailure extends Error {
@@ -48,7 +48,7 @@ export interface TargetOptions {
   readonly model: string;
   readonly trial?: TrialConfig;
   readonly secrets?: readonly string[];
-  /** Only its data set matters here. */
+  /** Only its data set and its request fields matter here. */
   readonly workload?: Workload;
 }
 
@@ -65,7 +65,7 @@ export class Target {
   /** Absent while prompts are random words. */
   dataset: DatasetPrompts | undefined;
   private prompts = 0;
-  private cost = ONE_TOKEN_A_WORD;
+  private cost = UNCOUNTED;
   /** Fields that a strict server may refuse, and that are then left out. */
   private readonly extras = new Map<string, unknown>([
     ["ignore_eos", true],
@@ -83,6 +83,12 @@ export class Target {
 
   /** Throws an InputError for a wrong key, model or endpoint, and a TrialFailure for a server that does not work. */
   static async reach(options: TargetOptions, signal: AbortSignal): Promise<Target> {
+    const forChat = CHAT_FIELDS.find((field) => options.workload?.request?.[field] !== undefined);
+    if (forChat && options.trial?.endpoint !== "chat") {
+      throw new InputError(
+        `workload.request has ${forChat}, which the completions endpoint would ignore; add --endpoint chat`,
+      );
+    }
     const client = new Client(options.url, options.trial, options.secrets);
     const info = await describeServer(client, signal, options.model).catch((error) => {
       throw error instanceof NoAnswer
@@ -93,10 +99,7 @@ export class Target {
     const short = await target.countTokens(1, signal);
     const words = clamp(Math.floor((info.maxModelLen ?? 1024) / CONTEXT_PER_WORD), 2, CALIBRATION_WORDS);
     const long = await target.countTokens(words, signal);
-    if (short !== undefined && long !== undefined && long > short) {
-      const perWord = (long - short) / (words - 1);
-      target.cost = { perWord, overhead: short - perWord };
-    }
+    target.cost = tokenCostOf(short, long, words);
     const { workload } = options;
     if (workload?.trace?.texts)
       await target.useDataset(new DatasetPrompts(workload.trace.texts, workload), signal);
@@ -115,6 +118,7 @@ export class Target {
       max_tokens: outputLen,
       stream: true,
       ...Object.fromEntries(this.extras),
+      ...this.options.workload?.request,
     });
     return { path: this.path, body, outputLen, timeoutMs: this.timeoutFor(outputLen) };
   }
@@ -141,6 +145,16 @@ export class Target {
     const reply = await this.send({ ...this.prepare(spec), timeoutMs, signal }).reply;
     signal.throwIfAborted();
     return reply;
+  }
+
+  /** Throws a TrialFailure unless the server still answers a short request. */
+  async checkAlive(signal: AbortSignal): Promise<void> {
+    await this.countTokens(1, signal);
+  }
+
+  /** Whether replies run to their full length, whatever the model would do. */
+  get ignoresEos(): boolean {
+    return (this.options.workload?.request?.ignore_eos ?? this.extras.get("ignore_eos")) === true;
   }
 
   /** For requests of `tokens`, prompt and output together, that the server cannot take. */
@@ -201,7 +215,7 @@ export class Target {
     const other = options.trial?.endpoint === "chat" ? "completions" : "chat";
     return new InputError(
       `${client.address}/${this.path} refused a request (${client.quote(message)}); ` +
-        `check the URL and the model's name, or try the ${other} endpoint`,
+        `check the URL${options.workload?.request ? ", workload.request" : ""} and the model's name, or try the ${other} endpoint`,
     );
   }
 }

@@ -1,6 +1,8 @@
+import { countBy, sum } from "es-toolkit";
 import { expect, test } from "vitest";
 import { workloadOfTrace } from "../../src/domain/workload.js";
-import { CLOCKED, FIRST_REQUESTS, measured, serve } from "./helpers.js";
+import { resetCaches } from "../../src/loadgen/caches.js";
+import { CLOCKED, expectWithin, FIRST_REQUESTS, load, measured, never, serve } from "./helpers.js";
 
 const sentTo = (server) => server.requests.slice(FIRST_REQUESTS);
 
@@ -73,4 +75,34 @@ test.each([
   expect(Math.abs(sent[2].receivedMs - sent[0].receivedMs - lastMs)).toBeLessThan(70);
   expect(point.request_rate).toBe(2000 / lastMs);
   expect(server.stats.hits).toBe(64 + 32);
+});
+
+test("prompts have thousands of words, a few of them common and most of them rare, as real text has", async () => {
+  const server = await serve();
+  await measured(server, { workload: { inputLen: 2500, outputLen: 2 } });
+  const words = sentTo(server).flatMap(({ body }) => body.prompt.split(" "));
+  const counts = Object.values(countBy(words, String)).sort((a, b) => b - a);
+  // In English prose, the commonest word is about 6% of all, and the commonest hundred are about half.
+  expect(counts.length).toBeGreaterThan(2000);
+  expectWithin(counts[0] / words.length, 0.03, 0.08);
+  expectWithin(sum(counts.slice(0, 100)) / words.length, 0.4, 0.6);
+});
+
+test("the workload's request fields go with every request", async () => {
+  const server = await serve();
+  const request = { temperature: 0.2, tools: [{ type: "function", function: { name: "look_up" } }] };
+  const workload = { inputLen: 16, outputLen: 2, request };
+  await expect(load(server, { workload })).rejects.toThrow("add --endpoint chat");
+  await measured(server, { workload, trial: { endpoint: "chat" } });
+  expect(server.requests).toHaveLength(FIRST_REQUESTS + 8);
+  for (const { body } of server.requests) expect(body).toMatchObject({ ...request, ignore_eos: true });
+});
+
+test.each([
+  [200, []],
+  [401, [expect.stringMatching(/refused to reset.*HTTP 401.*admin key/)]],
+  [500, [expect.stringMatching(/refused to reset.*HTTP 500/)]],
+])("a reset that is answered with %i draws a warning unless it worked", async (status, warnings) => {
+  const client = { fetch: async () => ({ status, text: "" }) };
+  expect(await resetCaches(client, ["flush_cache"], never)).toEqual(warnings);
 });

@@ -17,7 +17,7 @@ test("many prefixes are all cached before the first request that counts", async 
     slo: SLO,
     wanted: 16,
   });
-  expect(new Set(promptsOf(server).map((prompt) => prompt.slice(0, 96 * 5 - 1))).size).toBe(20);
+  expect(new Set(promptsOf(server).map((prompt) => prompt.split(" ", 96).join())).size).toBe(20);
   expect(point.prefix_cache_hit_rate).toBe(0.75);
   expect(warnings.join()).not.toContain("cache");
 });
@@ -35,7 +35,7 @@ test("each turn sends the history so far, and finds it cached from the start", a
   const steps = [...sessions.values()].flatMap((turns) => pairs(turns));
   expect(steps.length).toBeGreaterThan(35);
   for (const [before, after] of steps)
-    expect(after.startsWith(before) && after.length - before.length).toBe(160 * 5);
+    expect(after.startsWith(before) && after.split(" ").length - before.split(" ").length).toBe(160);
   expect(new Set(timings.inputLen)).toEqual(new Set([158, 318, 478]));
   // Turns of 1, 2 and 3 parts reuse 0, 1 and 2 of them.
   expectWithin(point.prefix_cache_hit_rate, 0.4, 0.55);
