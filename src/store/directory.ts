@@ -166,6 +166,7 @@ export async function openRun(directory: string): Promise<OpenRun> {
     repairTail(journal, soundBytes);
     const events = [...run.events];
     const record = (event: Event) => {
+      lock.check();
       appendEvent(journal, event);
       events.push(event);
       saveSpare(directory, event, events);

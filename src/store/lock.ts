@@ -1,18 +1,21 @@
 /**
- * One process at a time in a run directory. The lock names its owner, so on the owner's host a dead one is
- * known at once. From another host, only a heartbeat that has stopped shows it.
+ * One process at a time in a run directory. proper-lockfile holds the lock, keeps its heartbeat, and frees it when the
+ * heartbeat stops. A note beside it names the owner, so that on the owner's host a dead one need not be waited for.
  */
-import { readFileSync, realpathSync, rmSync, statSync, utimesSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { hostname } from "node:os";
 import { join } from "node:path";
-import lockfile from "proper-lockfile";
+import { setTimeout as sleep } from "node:timers/promises";
+import { attempt } from "es-toolkit";
 import { z } from "zod";
 import { codeOf, InputError } from "../domain/errors.js";
 import { writeError } from "../io/write-files.js";
 import { identify, isAlive } from "../launch/runner/processes.js";
 
 const HEARTBEAT_MS = 15_000;
-const SILENT_MS = 120_000;
+const STALE_MS = 120_000;
+/** An owner writes its note straight after it takes the lock, and is taken to have died if it has not by then. */
+const NOTE_DELAY_MS = 1000;
 
 const ownerSchema = z.object({
   host: z.string(),
@@ -20,81 +23,62 @@ const ownerSchema = z.object({
   born: z.string(),
   directory: z.string(),
 });
-type Owner = z.output<typeof ownerSchema>;
 
 export interface Lock {
   /** Said when the lock was taken from a process that had died. */
   readonly notice?: string;
+  /** Throws if another process has taken the lock over, as one on another host may while this one is suspended. */
+  check(): void;
   release(): void;
 }
 
 export async function lockDirectory(directory: string): Promise<Lock> {
-  const path = join(directory, "lock");
-  const me: Owner = {
+  // Loading the library adds signal listeners, which would make a command that only reads slow to answer Ctrl-C.
+  const { lockSync } = (await import("proper-lockfile")).default;
+  const [notePath, lockfilePath] = [join(directory, "lock"), join(directory, "lock.held")];
+  const readOwner = () =>
+    attempt(() => ownerSchema.parse(JSON.parse(readFileSync(notePath, "utf8"))))[1] ?? undefined;
+  const me = {
     host: hostname(),
     pid: process.pid,
     born: identify(process.pid)?.born ?? "",
     directory: realpathSync(directory),
   };
-  const notice = await whileGuarded(path, () => {
-    const owner = readOwner(path);
-    if (owner && stillHolds(owner, me, path)) {
-      const remedy =
-        owner.host === me.host ? "stop it" : `if it has died, wait ${SILENT_MS / 60_000} minutes`;
-      throw new InputError(
-        `${directory} is in use by process ${owner.pid} on ${owner.host}; let it end, or ${remedy}`,
-      );
-    }
-    rmSync(path, { force: true, recursive: true });
-    writeFileSync(path, JSON.stringify(me));
-    return (
-      owner && `Took over a stale lock from process ${owner.pid} on ${owner.host}, which no longer holds it.`
-    );
-  });
-  const heartbeat = setInterval(() => {
-    try {
-      utimesSync(path, new Date(), new Date());
-    } catch {
-      // A disk that fails will say so at the next journal write.
-    }
-  }, HEARTBEAT_MS).unref();
-  const release = () => {
-    clearInterval(heartbeat);
-    const owner = readOwner(path);
-    if (owner?.pid === me.pid && owner.host === me.host) rmSync(path, { force: true });
+  const inUse = () => {
+    const owner = readOwner();
+    const who = owner ? `process ${owner.pid} on ${owner.host}` : "another process";
+    const remedy = owner?.host === me.host ? "stop it" : `if it has died, wait ${STALE_MS / 60_000} minutes`;
+    return new InputError(`${directory} is in use by ${who}; let it end, or ${remedy}`);
   };
-  return { notice, release };
-}
 
-/** Keeps two processes from both finding the lock free. */
-async function whileGuarded<Result>(path: string, claim: () => Result): Promise<Result> {
-  const options = { realpath: false, lockfilePath: `${path}.guard`, stale: 3000 };
+  if (existsSync(lockfilePath) && !readOwner()) await sleep(NOTE_DELAY_MS);
+  const last = readOwner();
+  // A note that came along with a copy of the directory is about the original.
+  if (last?.host === me.host && last.directory === me.directory && isAlive(last)) throw inUse();
+  let isLost = false;
+  let unlock: (() => void) | undefined;
   try {
-    const release = await lockfile.lock(path, options).catch((error) => {
-      if (codeOf(error) !== "ELOCKED") throw error;
-      const retries = { retries: 50, minTimeout: 100, maxTimeout: 100 };
-      return lockfile.lock(path, { ...options, retries });
-    });
-    try {
-      return claim();
-    } finally {
-      await release();
-    }
+    if (!last || last.host === me.host) rmSync(lockfilePath, { recursive: true, force: true });
+    const onCompromised = () => {
+      isLost = true;
+    };
+    unlock = lockSync(directory, { lockfilePath, stale: STALE_MS, update: HEARTBEAT_MS, onCompromised });
+    writeFileSync(notePath, JSON.stringify(me));
   } catch (error) {
-    throw error instanceof InputError ? error : writeError(path, error);
+    unlock?.();
+    throw codeOf(error) === "ELOCKED" ? inUse() : writeError(notePath, error);
   }
-}
-
-function readOwner(path: string): Owner | undefined {
-  try {
-    return ownerSchema.parse(JSON.parse(readFileSync(path, "utf8")));
-  } catch {
-    return undefined;
-  }
-}
-
-function stillHolds(owner: Owner, me: Owner, path: string): boolean {
-  if (owner.host !== me.host) return Date.now() - statSync(path).mtimeMs < SILENT_MS;
-  // A lock that came along with a copy of the directory guards the original.
-  return owner.directory === me.directory && isAlive(owner);
+  return {
+    notice:
+      last && `Took over a stale lock from process ${last.pid} on ${last.host}, which no longer holds it.`,
+    check() {
+      if (isLost)
+        throw new Error(`the lock on ${directory} was removed or taken over, so this process stops`);
+    },
+    release() {
+      if (isLost) return;
+      rmSync(notePath, { force: true });
+      unlock();
+    },
+  };
 }

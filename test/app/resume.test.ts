@@ -2,6 +2,7 @@ import {
   chmodSync,
   cpSync,
   existsSync,
+  mkdirSync,
   readFileSync,
   rmSync,
   symlinkSync,
@@ -11,7 +12,7 @@ import {
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { execa } from "execa";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { openRun } from "../../src/store/directory.js";
 import { bundledData, MAIN, ROOT, scratch, tune, tuneJson } from "../support/cli.js";
 
@@ -107,14 +108,31 @@ describe("a run directory", () => {
 
   test("takes over the lock of another host only once its heartbeat has stopped", async () => {
     const { folder } = await finishedRun();
-    const lock = join(folder, "run/lock");
-    writeFileSync(lock, JSON.stringify({ host: "elsewhere", pid: 1, born: "", directory: "/run" }));
+    const lock = join(folder, "run/lock.held");
+    mkdirSync(lock);
+    writeFileSync(
+      join(folder, "run/lock"),
+      JSON.stringify({ host: "elsewhere", pid: 1, born: "", directory: "/run" }),
+    );
     expect((await tune(folder, "resume", "run")).stderr).toMatch(/in use by process 1 on elsewhere/);
     utimesSync(lock, 0, 0);
     expect(await tune(folder, "resume", "run")).toMatchObject({
       exitCode: 0,
       stderr: expect.stringContaining("stale lock"),
     });
+  });
+
+  test("is not written to by a process whose lock was taken over", async () => {
+    const { folder } = await finishedRun();
+    const before = lines(folder);
+    vi.useFakeTimers({ toFake: ["setTimeout"] });
+    onTestFinished(() => void vi.useRealTimers());
+    const held = await openRun(join(folder, "run"));
+    utimesSync(join(folder, "run/lock.held"), 1, 1);
+    vi.advanceTimersByTime(60_000);
+    expect(() => held.record({ event: "retried", id: 1, reason: "" })).toThrow(/taken over/);
+    held.close();
+    expect([lines(folder), existsSync(join(folder, "run/lock.held"))]).toEqual([before, true]);
   });
 
   test("loses nothing to a damaged line in mid-journal", async () => {
