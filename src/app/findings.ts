@@ -16,7 +16,6 @@ import { passed, type State, stateOf } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
 import { overrideStudy } from "../study/study-file.js";
 import { completed } from "../study/subject.js";
-import { breakable } from "./breakable.js";
 import { allMeasurements, judgeEvidence } from "./evidence.js";
 import { type ModelNotes, modelNotesOf, recalling } from "./model-cache.js";
 import { nextCommand } from "./next-command.js";
@@ -30,7 +29,6 @@ export interface Question {
   readonly study?: Study;
   readonly baseline?: Point;
   readonly notes?: ModelNotes;
-  readonly signal?: AbortSignal;
 }
 
 export async function findingsOf(run: Run, question: Question = {}): Promise<Findings> {
@@ -49,9 +47,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
 
   const byKnobs = cellNamer([...measurements.map(({ point }) => point), ...setups]);
   const nameOf = (point: Point) => source.labelOf?.(point) ?? byKnobs(point);
-  const judgements =
-    (await breakable(() => source.judgements?.(problem, state), question.signal)) ??
-    judgeEvidence(run, state, slo);
+  const judgements = (await source.judgements?.(problem, state)) ?? judgeEvidence(run, state, slo);
   const answer = source.rank(judgements, problem, nameOf);
 
   const commandFor = (setup: Setup) => nextCommand(setup, study, slo, directory);

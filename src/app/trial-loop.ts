@@ -8,13 +8,12 @@ import type { Slo } from "../domain/slo.js";
 import type { Context } from "../domain/study-context.js";
 import { formatCsv } from "../import/tables/write-csv.js";
 import { replaceFile } from "../io/write-files.js";
-import { skippedCells } from "../search/advice.js";
 import { setupsOf } from "../search/surrogate.js";
 import type { OpenRun } from "../store/directory.js";
 import { type Asked, passed, stateOf, type Told, withSetup } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
-import { breakable } from "./breakable.js";
-import { askedFor, historyOf, nextStep } from "./next-step.js";
+import type { FitThread } from "./fit-thread.js";
+import { askedFor } from "./next-step.js";
 import { costOf } from "./spending.js";
 
 /** Tries for one trial when the host or the scheduler keeps failing it. */
@@ -58,7 +57,12 @@ interface Launched {
   readonly server: Server;
 }
 
-export async function runLoop(run: OpenRun, measurer: Measurer, control: Control): Promise<void> {
+export async function runLoop(
+  run: OpenRun,
+  measurer: Measurer,
+  thread: FitThread,
+  control: Control,
+): Promise<void> {
   const abandon = new AbortController();
   const signal = control.signal ? AbortSignal.any([control.signal, abandon.signal]) : abandon.signal;
   const first = stateOf(run);
@@ -81,12 +85,6 @@ export async function runLoop(run: OpenRun, measurer: Measurer, control: Control
     flights.set(trial.id, landed);
   };
 
-  const decide = () => {
-    const state = stateOf(run);
-    const problem = problemOf(run, state);
-    return { state, problem, step: nextStep(run, state, problem, warm ? [warm] : [], clock()) };
-  };
-
   try {
     for (;;) {
       signal.throwIfAborted();
@@ -97,7 +95,9 @@ export async function runLoop(run: OpenRun, measurer: Measurer, control: Control
           await start({ ...interrupted, restarted: true });
           continue;
         }
-        const { state, problem, step } = await breakable(decide, signal);
+        // A trial that ends while the thread decides is taken into account at the next step.
+        const state = stateOf(run);
+        const step = await thread.do("nextStep", run, [warm ? [warm] : [], clock()], signal);
         if (step.kind === "trial") {
           const trial = askedFor(step, state, idle?.cell);
           const { best, gpuMinutesLeft } = step;
@@ -109,7 +109,7 @@ export async function runLoop(run: OpenRun, measurer: Measurer, control: Control
         }
         if (flights.size === 0) {
           if (step.kind === "wait") throw new Error("the search is waiting, but no trial is running");
-          const skipped = await breakable(() => skippedCells(problem, historyOf(state)), signal);
+          const skipped = await thread.do("skippedCells", run, [], signal);
           run.record({ event: "stopped", reason: step.reason, skipped, all_failed: step.allFailed });
           return;
         }

@@ -1,4 +1,4 @@
-/** Starting, resuming and reporting on a run. */
+/** Starting and resuming a run. */
 
 import { cellKey } from "../domain/cell.js";
 import { InputError } from "../domain/errors.js";
@@ -9,8 +9,6 @@ import { NEUTRAL_SCENARIO, type Point } from "../domain/point.js";
 import { scenarioConflicts } from "../domain/scenario.js";
 import type { Study } from "../domain/study-schema.js";
 import { readInputs } from "../import/read.js";
-import type { Findings } from "../report/analysis/findings.js";
-import { buildReport, type Report } from "../report/build-report.js";
 import {
   createRun,
   freshDirectory,
@@ -19,27 +17,17 @@ import {
   openRun,
   type Run,
   type RunData,
-  readRun,
   refuseUsedDirectory,
 } from "../store/directory.js";
 import { type State, stateOf } from "../store/state.js";
-import { baselineOf, completeAll, type Origin, resolveStudy } from "../study/resolve.js";
+import { completeAll, type Origin, resolveStudy } from "../study/resolve.js";
 import { filterPoints, pickScenario } from "../study/select-points.js";
 import { overrideStudy } from "../study/study-file.js";
 import { readSubject } from "../study/subject.js";
-import { artifactsAreStale, writeArtifacts } from "./artifacts.js";
-import { breakable } from "./breakable.js";
-import { findingsOf } from "./findings.js";
+import type { Conclusion } from "./conclusion.js";
+import { type FitThread, withFitThread } from "./fit-thread.js";
 import { measurerFor } from "./measurers.js";
-import { modelNotesOf } from "./model-cache.js";
-import { resultOf, type TuneResult } from "./result.js";
 import { type Control, runLoop } from "./trial-loop.js";
-
-export interface Conclusion {
-  readonly findings: Findings;
-  readonly report: Report;
-  readonly result: TuneResult;
-}
 
 export interface RunOptions extends Control {
   /** Runs the trials, in place of the study's engine. */
@@ -53,19 +41,21 @@ export async function startRun(
   options: RunOptions & Origin & { out?: string; argv?: readonly string[] },
 ): Promise<Conclusion> {
   if (options.out !== undefined) refuseUsedDirectory(options.out);
-  const data = newRun(
-    await resolveStudy(study, { ...options, ownMeasurer: options.measurer !== undefined }),
-    options.argv,
-  );
-  const directory = options.out ?? freshDirectory(nameFor(data));
-  const measurer = options.measurer ?? (await measurerFor(data, {}, directory, options));
-  createRun(directory, data);
-  return withRun(directory, (run) => carryOn(run, measurer, options));
+  return withFitThread(async (thread) => {
+    const data = newRun(
+      await resolveStudy(study, { ...options, ownMeasurer: options.measurer !== undefined }),
+      options.argv,
+    );
+    const directory = options.out ?? freshDirectory(nameFor(data));
+    const measurer = options.measurer ?? (await measurerFor(data, {}, directory, options));
+    createRun(directory, data);
+    return withRun(directory, thread, (run) => carryOn(run, measurer, thread, options));
+  });
 }
 
 /** Of `changes`, the budget, `parallel` and a mended launch are taken, and `measurements` are added. The subject must be the same. */
 export function resumeRun(directory: string, changes: Study, options: RunOptions): Promise<Conclusion> {
-  return withRun(directory, async (run) => {
+  return reopenRun(directory, async (run, thread) => {
     await refuseOtherSubject(run, changes);
     const { budget, parallel } = changes;
     const mended = mendedLaunch(stateOf(run), changes);
@@ -74,7 +64,7 @@ export function resumeRun(directory: string, changes: Study, options: RunOptions
     if (changes.measurements) await addResults(run, changes, options);
     if (Object.keys(budget ?? {}).length > 0 || parallel || mended.engine || mended.launcher)
       run.record({ event: "changed", study: { budget, parallel, ...mended } });
-    return carryOn(run, measurer, options);
+    return carryOn(run, measurer, thread, options);
   });
 }
 
@@ -101,74 +91,42 @@ function mendedLaunch({ study, trials }: State, changes: Study): Pick<Study, "en
   };
 }
 
-/** Answers from the run's points, for its own study or with `changes` to it. The directory is not touched. */
-export async function findingsIn(directory: string, changes: Study = {}): Promise<Findings> {
-  const run = readRun(directory);
-  const findings = await findingsOf(run, {
-    notes: modelNotesOf(run, overrideStudy(stateOf(run).study, changes), { fresh: false }),
-    study: changes,
-    baseline: await baselineOf(changes),
-  });
-  if (
-    findings.objective === "cost" &&
-    findings.measurements.some(({ point }) => point.price_per_hour === undefined)
-  ) {
-    throw new InputError("the cost objective needs a price for every cell; give --gpu-price");
-  }
-  return findings;
-}
-
-/** With no `changes`, it also rebuilds the run's own report files where they are missing or behind the journal. */
-export async function reportOn(directory: string, changes: Study): Promise<Conclusion> {
-  const conclusion = await conclude(await findingsIn(directory, changes));
-  if (Object.keys(changes).length === 0 && artifactsAreStale(directory)) {
-    // The answer does not depend on them, and the folder may well be read-only.
-    await writeArtifacts(conclusion.findings, conclusion.report, conclusion.result).catch(() => {});
-  }
-  return conclusion;
-}
-
-export async function withRun<Result>(
+export function reopenRun<Result>(
   directory: string,
+  use: (run: OpenRun, thread: FitThread) => Promise<Result>,
+): Promise<Result> {
+  return withFitThread((thread) => withRun(directory, thread, (run) => use(run, thread)));
+}
+
+/** Holds the run directory's lock until `use` ends. The thread is stopped first, as it writes to the directory. */
+async function withRun<Result>(
+  directory: string,
+  thread: FitThread,
   use: (run: OpenRun) => Promise<Result>,
 ): Promise<Result> {
   const run = await openRun(directory);
   try {
     return await use(run);
   } finally {
+    await thread.close();
     run.close();
   }
-}
-
-/** Rebuilds the reports and artifacts from the journal. */
-export async function publish(run: Run, signal?: AbortSignal): Promise<Conclusion> {
-  const notes = modelNotesOf(run, stateOf(run).study, { fresh: true });
-  const conclusion = await conclude(await findingsOf(run, { notes, signal }), signal);
-  await writeArtifacts(conclusion.findings, conclusion.report, conclusion.result);
-  notes.save();
-  return conclusion;
-}
-
-function conclude(findings: Findings, signal?: AbortSignal): Promise<Conclusion> {
-  return breakable(() => {
-    const report = buildReport(findings);
-    return { findings, report, result: resultOf(findings, report) };
-  }, signal);
 }
 
 async function carryOn(
   run: OpenRun,
   measurer: Measurer | undefined,
+  thread: FitThread,
   options: RunOptions,
 ): Promise<Conclusion> {
   options.onOpen?.(run);
   const { stopped } = stateOf(run);
   try {
-    if (measurer && (!stopped || stopped.all_failed)) await runLoop(run, measurer, options);
+    if (measurer && (!stopped || stopped.all_failed)) await runLoop(run, measurer, thread, options);
   } finally {
     await measurer?.close?.();
   }
-  return publish(run, options.signal);
+  return thread.do("publish", run, [], options.signal);
 }
 
 function nameFor({ study, scenario, source }: RunData): string {

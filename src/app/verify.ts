@@ -20,7 +20,7 @@ import { overrideStudy } from "../study/study-file.js";
 import { findingsOf } from "./findings.js";
 import { measurerFor } from "./measurers.js";
 import { runTrial } from "./trial-loop.js";
-import { publish, type RunOptions, withRun } from "./tune.js";
+import { type RunOptions, reopenRun } from "./tune.js";
 
 export interface Verification extends SinceTuning {
   readonly status: Status;
@@ -42,7 +42,7 @@ export function verifyRun(
   target: Pick<Study, "engine" | "url" | "trial">,
   options: RunOptions,
 ): Promise<Verification> {
-  return withRun(directory, async (run) => {
+  return reopenRun(directory, async (run, thread) => {
     const findings = await findingsOf(run);
     const { answer, slo, study } = findings;
     const state = stateOf(run);
@@ -88,7 +88,7 @@ export function verifyRun(
     } finally {
       await measurer.close?.();
     }
-    await publish(run);
+    await thread.do("publish", run, [], options.signal);
     const outcome = stateOf(run).verifications.at(-1)?.outcome as Outcome;
     const measured = outcome.kind === "measured" ? outcome : undefined;
     return {

@@ -1,6 +1,7 @@
 /** The commands that work on a run directory. */
 
-import { type Conclusion, findingsIn, type RunOptions, reportOn, resumeRun, startRun } from "../app/tune.js";
+import type { Conclusion } from "../app/conclusion.js";
+import { type RunOptions, resumeRun, startRun } from "../app/tune.js";
 import { counted, shellLine } from "../domain/phrases.js";
 import { replaceFile } from "../io/write-files.js";
 import { renderMarkdown } from "../report/render/markdown.js";
@@ -49,6 +50,7 @@ export async function resumeCommand(directory: string, flags: Flags): Promise<vo
 }
 
 export async function reportCommand(directory: string, flags: Flags): Promise<void> {
+  const { reportOn } = await import("../app/conclusion.js");
   const conclusion = await reportOn(directory, studyFromFlags(flags));
   const { report, result } = conclusion;
   const { out } = flags;
@@ -66,6 +68,7 @@ export async function reportCommand(directory: string, flags: Flags): Promise<vo
 export async function exportCommand(directory: string, flags: Flags): Promise<void> {
   const { exportRun } = await import("../export/export.js");
   const { launcher: _forTheFile, ...changes } = studyFromFlags(flags);
+  const { findingsIn } = await import("../app/conclusion.js");
   const findings = await findingsIn(directory, changes);
   const { format, text, notes } = await exportRun(findings, flags);
   for (const note of notes) printAside(note);
@@ -104,11 +107,11 @@ async function watched<Result>(work: (options: RunOptions) => Promise<Result>): 
   }
 }
 
-function conclude({ findings, report, result }: Conclusion, flags: Flags): void {
+function conclude({ report, result }: Conclusion, flags: Flags): void {
   if (flags.json) printJson(result);
   else printScreen(report);
-  const { trials } = findings;
-  const allFailed = trials.length > 0 && trials.every(({ outcome }) => outcome.kind === "failed");
+  const { trials } = result;
+  const allFailed = trials.length > 0 && trials.every(({ failure }) => failure);
   if (allFailed)
     printError(
       `every trial failed; mend the cause, then ${shellLine(["tune", "resume", result.run_dir])} tries again`,

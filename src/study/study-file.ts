@@ -2,7 +2,8 @@
 
 import { dirname, isAbsolute, join } from "node:path";
 import { cloneDeep, omitBy } from "es-toolkit";
-import { get, set } from "es-toolkit/compat";
+import get from "es-toolkit/compat/get";
+import set from "es-toolkit/compat/set";
 import { z } from "zod";
 import { InputError, messageOf, remedyForWord } from "../domain/errors.js";
 import { roleOf, type Value } from "../domain/point.js";
