@@ -26,7 +26,7 @@ import { proves } from "./bound.js";
 import { decide } from "./confidence.js";
 import { divergenceFault, divergenceFaults, worstDivergence } from "./divergence.js";
 import { type Reading, readTerm, tooFewRequests } from "./metric-reading.js";
-import { isSaturated, lacksTokens } from "./saturation.js";
+import { lacksTokens, peakRateOf } from "./saturation.js";
 import { unsteadiness } from "./stability.js";
 
 /** `likely`: passes on an estimate, or on too little evidence. `unknown`: the data lacks the metric. */
@@ -77,6 +77,33 @@ export function failed(judgement: Judgement, reason: string): Judgement {
 }
 
 export function judge(measurements: readonly Measurement[], slo: Slo): Judgement {
+  const judgement = judgeFigures(measurements, slo);
+  const { result, repeats, reasons } = judgement;
+  const basis = repeats[0]?.basis;
+  const tooFew = basis === undefined && tooFewRequests(repeats, slo);
+  const doubts: [Result, string][] = [];
+  if (result === "fail") return judgement;
+  if (tooFew) doubts.push(["likely", tooFew]);
+  if (basis === "simulated") doubts.push(["likely", "it is simulated, not measured"]);
+  if (basis === "live") doubts.push(...liveDoubts(combineRepeats(repeats), repeats, slo));
+  return {
+    ...judgement,
+    ...verdictOf([...reasons.map((reason): [Result, string] => [result, reason]), ...doubts]),
+  };
+}
+
+/** The worst of the findings, with its reasons first. */
+function verdictOf(findings: readonly [Result, string][]): Pick<Judgement, "result" | "reasons"> {
+  const worstFirst = findings.toSorted(([a], [b]) => BEST_TO_WORST.indexOf(b) - BEST_TO_WORST.indexOf(a));
+  const result = worstFirst[0]?.[0] ?? "pass";
+  const reasons = worstFirst
+    .filter(([kind]) => result !== "fail" || kind === "fail")
+    .map(([, reason]) => reason);
+  return { result, reasons };
+}
+
+/** By the figures alone, leaving aside how much evidence they are. This never makes an answer `met`. */
+export function judgeFigures(measurements: readonly Measurement[], slo: Slo): Judgement {
   const repeats = measurements.map(withPromptLengths);
   const together = combineRepeats(repeats);
   const { point, timings, basis } = together;
@@ -95,12 +122,13 @@ export function judge(measurements: readonly Measurement[], slo: Slo): Judgement
   const wrongAnswers = divergenceFault(repeats, slo);
   if (wrongAnswers) findings.push(["fail", wrongAnswers]);
 
-  const behind = repeats.filter((repeat) => isSaturated(repeat.point)).length;
+  const peakRates = repeats.map(peakRateOf).filter(isNotNil);
+  const behind = peakRates.length;
   const saturated = behind * 2 >= repeats.length;
   if (errorRateOf(point) === 1 || point.output_tok_s === 0)
     findings.unshift(["fail", "no request succeeded"]);
   else if (saturated) {
-    const rate = formatNumber(point.request_throughput ?? 0);
+    const rate = formatNumber(median(peakRates));
     findings.push(["fail", `saturated: it finished ${rate} of ${point.request_rate} requests/s`]);
   } else if (behind > 0) findings.push(["likely", `${behind} of ${repeats.length} repeats were saturated`]);
 
@@ -115,18 +143,12 @@ export function judge(measurements: readonly Measurement[], slo: Slo): Judgement
     }
     const doubt = repeats.find((repeat) => repeat.point.doubt !== undefined)?.point.doubt;
     if (doubt !== undefined) findings.push(["likely", String(doubt)]);
-    const tooFew = basis === undefined && tooFewRequests(repeats, slo);
-    if (tooFew) findings.push(["likely", tooFew]);
-    if (basis === "simulated") findings.push(["likely", "it is simulated, not measured"]);
-    if (basis === "live") findings.push(...liveDoubts(together, repeats, slo));
   }
-  findings.sort(([a], [b]) => BEST_TO_WORST.indexOf(b) - BEST_TO_WORST.indexOf(a));
-  const result = findings[0]?.[0] ?? "pass";
   const estimated = checks.some(({ evidence }) => evidence === "interpolated");
   return {
     point,
     repeats,
-    result,
+    ...verdictOf(findings),
     evidence: basis === "simulated" ? "simulated" : estimated ? "interpolated" : "measured",
     checks,
     binding: minBy(
@@ -136,7 +158,6 @@ export function judge(measurements: readonly Measurement[], slo: Slo): Judgement
       ({ headroom }) => headroom ?? 1,
     ),
     saturated,
-    reasons: findings.filter(([kind]) => result !== "fail" || kind === "fail").map(([, reason]) => reason),
   };
 }
 
@@ -265,7 +286,7 @@ function liveDoubts(
     doubts.push(["likely", `${requests} are too few to prove the SLO at this margin`]);
   }
   if (!confirmation) doubts.push(["likely", "it has not been confirmed by a repeat"]);
-  else if (["fail", "unknown"].includes(judge([{ ...confirmation, basis: undefined }], slo).result)) {
+  else if (["fail", "unknown"].includes(judgeFigures([confirmation], slo).result)) {
     doubts.push(["likely", "the repeat meant to confirm it missed the SLO"]);
   }
   return doubts;

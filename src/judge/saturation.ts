@@ -1,9 +1,12 @@
 /**
- * A server that keeps up with n requests offered at rate r finishes them in about n / r + drain, where
+ * The one test of overload. A server that keeps up with n requests offered at rate r finishes them in about n / r + drain, where
  * the drain is the time that the last request takes with no queue. The arrival count itself varies by
  * 1 / √(n · burstiness). A throughput further below the offered rate than both explain means a growing queue.
+ * So does a wait that kept growing through a trial, which may end before the queue crosses any limit.
  */
+import type { Measurement } from "../domain/measurement.js";
 import { loadOf, numberAt, type Point } from "../domain/point.js";
+import { mediansOfParts, waitKeepsGrowing } from "./confidence.js";
 import { statedPercentiles } from "./metric-reading.js";
 
 /** A healthy Poisson run falls this many standard deviations short less than once in 150. */
@@ -21,6 +24,18 @@ export function achievedRateOf(point: Point): number | undefined {
 export function lacksTokens(point: Point): boolean {
   const request_throughput = achievedRateOf(point);
   return point.request_throughput === undefined && isSaturated({ ...point, request_throughput });
+}
+
+/** The requests/s that an overloaded server finished. Undefined for one that kept up. */
+export function peakRateOf({ point, timings, basis }: Measurement): number | undefined {
+  const load = loadOf(point);
+  if (load?.kind !== "rate") return undefined;
+  if (isSaturated(point)) return achievedRateOf(point);
+  if (!basis || !timings || !waitKeepsGrowing(timings)) return undefined;
+  // Each request waited 1 / peak − 1 / rate longer than the one before it.
+  const [early = 0, late = 0] = mediansOfParts(timings.ttftMs, 2);
+  const growthS = (late - early) / 1000 / (timings.ttftMs.length / 2);
+  return Math.min(achievedRateOf(point) ?? Infinity, 1 / (1 / load.value + growthS));
 }
 
 export function isSaturated(point: Point): boolean {

@@ -94,7 +94,7 @@ export const eventSchema = z.discriminatedUnion("event", [
   z.object({
     event: z.literal("stopped"),
     reason: z.string(),
-    skipped: z.array(z.object({ cell: z.string(), reason: z.string() })),
+    skipped: z.array(z.object({ cell: z.string(), reason: z.string(), trusted: z.boolean().optional() })),
     /** Every trial failed, so the fault is likely not the cells'. A resumed run tries them again. */
     all_failed: z.boolean().optional(),
   }),
