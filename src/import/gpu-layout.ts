@@ -1,7 +1,7 @@
 /** The GPUs of a run, where no `tp` or `gpus` states them: a count in the GPU's name, or the columns of a pair's sides. */
 import { omit } from "es-toolkit";
 import { statesGpus } from "../domain/point.js";
-import { SIDES } from "../domain/serving.js";
+import { SIDES, workerOf } from "../domain/serving.js";
 import { parseFlag, setupKeyOf } from "./settings.js";
 import { type Values, withDoubt, withoutAbsent } from "./stated-run.js";
 
@@ -17,11 +17,8 @@ export function withGpuCount(values: Values): Values {
   const { count, name } = (COUNT_FIRST.exec(gpu) ?? COUNT_LAST.exec(gpu))?.groups ?? {};
   if (!Number(count) || !name) return values;
   const gpus = statesGpus(values) ? values.gpus : Number(count);
-  return withoutAbsent({
-    ...values,
-    gpu: name.replaceAll("_", " ").replace(/^(?:nvidia|amd)[ -]/i, ""),
-    gpus,
-  });
+  const plain = name.replaceAll("_", " ").replace(/^(?:nvidia|amd)[ -]/i, "");
+  return withoutAbsent({ ...values, gpu: plain, gpus });
 }
 
 /** A side's data-parallel copies are its workers. Gives the columns that were read too, as they are no knobs. */
@@ -37,10 +34,13 @@ export function withPair(values: Values, extras: Values = {}): [Values, read: st
   const switchKey = Object.keys(all).find((key) => PAIR_SWITCH.test(key)) ?? "";
   const isOn = parseFlag(String(all[switchKey]));
   if (!read.some((key) => key.includes("prefill"))) return [values, []];
-  const rest = omit(values, [...read, switchKey]);
+  const used = [...read, switchKey];
+  // Beside a total, InferenceX's output per GPU counts only the decode GPUs.
+  const rest = omit(values, values.total_tok_s_per_gpu ? [...used, "output_tok_s_per_gpu"] : used);
   if (!(isOn ?? sizes.get("prefill worker") ?? values.tp === undefined)) {
-    const tp = values.tp === undefined ? sizes.get("decode tp") : undefined;
-    return isOn === false || tp ? [{ ...rest, ...(tp ? { tp } : {}) }, [...read, switchKey]] : [values, []];
+    const tp = values.tp ?? (sizes.get("decode tp") || sizes.get("prefill tp"));
+    const plain = withoutAbsent({ ...workerOf(omit(values, used), "decode"), tp, gpus: values.gpus });
+    return isOn === false || tp !== values.tp ? [plain, used] : [values, []];
   }
   const sides = SIDES.flatMap((side) => {
     const [tp, dp, gpus, workers] = ["tp", "dp", "gpu", "worker"].map(
@@ -54,8 +54,5 @@ export function withPair(values: Values, extras: Values = {}): [Values, read: st
     values.gpus ?? (Number(sizes.get("prefill gpu")) + Number(sizes.get("decode gpu")) || undefined);
   const spansNodes = gpus === undefined && SIDES.some((side) => Number(sizes.get(`${side} node`)) > 1);
   const doubt = spansNodes ? "its sizes may be those of each node or of all (add a gpus column)" : undefined;
-  return [
-    withDoubt(withoutAbsent({ ...rest, ...Object.fromEntries(sides), gpus }), doubt),
-    [...read, switchKey],
-  ];
+  return [withDoubt(withoutAbsent({ ...rest, ...Object.fromEntries(sides), gpus }), doubt), used];
 }

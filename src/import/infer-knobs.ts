@@ -52,12 +52,12 @@ function isPerRun(cell: readonly ImportedRun[], pick: Getter): boolean {
   return loads > 1 && cell.length >= 2 * loads && distinct(cell, pick) === cell.length;
 }
 
-function assign(runs: readonly ImportedRun[], key: string, pick: Getter, note?: string): void {
+function assign(runs: readonly ImportedRun[], key: string, pick: Getter, note: string): void {
   for (const run of runs) {
     const value = pick(run);
     if (value === undefined || Object.hasOwn(run.point, key)) continue;
     run.point[key] = value;
-    if (note !== undefined) run.reading.note(note);
+    run.reading.note(note);
   }
 }
 
@@ -96,12 +96,8 @@ export function settleModels(runs: readonly ImportedRun[], wanted: string | unde
     if (known.length === 0) names.push(named);
     return known.length === 1 ? known[0] : (known.find((name) => name === wanted) ?? named);
   });
-  assign(
-    runs,
-    "model",
-    ({ namedModel }) => namedModel && fullName(namedModel),
-    "the model was taken from a label or the path",
-  );
+  const pick: Getter = ({ namedModel }) => namedModel && fullName(namedModel);
+  assign(runs, "model", pick, "the model was taken from a label or the path");
 }
 
 /** Makes knobs of the unknown columns that set points apart, and a variant of what is left of labels. */
@@ -136,12 +132,8 @@ export function settleKnobs(runs: readonly ImportedRun[]): void {
     const isKnob =
       values.every(mayBeChosen) && compared.some((cell) => test(cell, pick) && !isPerRun(cell, pick));
     if (isKnob) {
-      assign(
-        runs,
-        key,
-        pick,
-        `${key} sets points apart, so it is a knob; map it to scenario or ignore under columns if it is not`,
-      );
+      const remedy = "map it to scenario or ignore under columns if it is not";
+      assign(runs, key, pick, `${key} sets points apart, so it is a knob; ${remedy}`);
       cells = undefined;
     } else if (!isEngine) {
       for (const { run } of held) run.reading.note("not used", key);
@@ -157,10 +149,6 @@ export function settlePathVariants(runs: readonly ImportedRun[]): void {
   const pick: Getter = ({ pathRest }) =>
     [...new Set(pathRest)].filter((word) => !everywhere.has(word)).join("_") || undefined;
   const cells = cellsOf(runs).filter((cell) => setsApart(cell, pick));
-  assign(
-    cells.flat(),
-    "variant",
-    pick,
-    "the rest of the path is kept as a variant; give the files one variant with --set to pool them as repeats",
-  );
+  const remedy = "give the files one variant with --set to pool them as repeats";
+  assign(cells.flat(), "variant", pick, `the rest of the path is kept as a variant; ${remedy}`);
 }

@@ -2,10 +2,9 @@
 import { InputError } from "../domain/errors.js";
 import { roleOf } from "../domain/point.js";
 import { looksLikeJson, parseJsonValues } from "../io/json.js";
-import { splitLines } from "../io/read-text.js";
 import type { Parsed, Reading } from "./stated-run.js";
 import { isExact } from "./tables/columns.js";
-import { chooseSeparator, parseGrid } from "./tables/grid.js";
+import { findGrid } from "./tables/grid.js";
 import { isKnown, meaningOf } from "./tables/headers.js";
 import { entriesOf, tableOfEntries } from "./tables/json-tables.js";
 import { runsOfTable } from "./tables/rows.js";
@@ -30,8 +29,8 @@ function tablesIn(text: string, reading: Reading): Table[] {
   if (grid) return tablesOf(grid, reading, meaningOf);
   // With one known header, the table must start on the first line.
   const isHeader = (cells: readonly string[] = []) => cells.some((cell) => isKnown(meaningOf(cell)));
-  const separator = chooseSeparator(splitLines(text), ([first]) => Number(isHeader(first))) ?? ",";
-  const [header, ...lines] = parseGrid(text, separator, path).lines;
+  const found = findGrid(text, path, ([first], tried) => Number(isHeader(first)) + Number(tried === ",") / 2);
+  const { separator, lines: [header, ...lines] = [] } = found ?? {};
   const rows = lines.map(({ cells, number }) => ({ cells, place: `${path}:${number}` }));
   return header && isHeader(header.cells) ? [{ headers: header.cells, rows, separator, preamble: [] }] : [];
 }

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { realpath } from "node:fs/promises";
 import { dirname, sep } from "node:path";
 import { group } from "d3-array";
-import { mapKeys, noop, omitBy, union } from "es-toolkit";
+import { compact, mapKeys, noop, omitBy, union } from "es-toolkit";
 import type { AblationRow, InterferenceRow } from "../domain/analysis-rows.js";
 import { cellKey } from "../domain/cell.js";
 import { InputError } from "../domain/errors.js";
@@ -91,11 +91,9 @@ export async function readInputs(sources: readonly Source[], options: ReadOption
     );
   }
   settleSpellings(files.flatMap(({ parsed, runs }) => (parsed.isExact ? [] : runs)));
-  settleModels(
-    files.flatMap((file) => file.runs),
-    options.model,
-  );
-  const runs = withoutCopies(withPartsAttached(files.flatMap((file) => file.runs)));
+  const stated = files.flatMap((file) => file.runs);
+  settleModels(stated, options.model);
+  const runs = withoutCopies(withPartsAttached(stated));
   settleKnobs(runs);
   settlePathVariants(runs);
   const runsOfFile = group(runs, ({ reading }) => reading);
@@ -142,7 +140,7 @@ function measurementOf({ point, timings }: ImportedRun): Measurement {
 
 /** The scenario, cell and load of each row of a table, in row order. Results, if there are any, are left out. */
 export async function readQueries(path: string): Promise<Point[]> {
-  const reading = readingOf(path, {});
+  const reading = readingOf(path);
   const parsed = parseQueries(await readText(path), reading);
   const runs = withSettings(parsed, {}, reading);
   settleKnobs(runs);
@@ -168,11 +166,7 @@ async function filesOf(sources: readonly Source[], common: Point = {}) {
   return files.values();
 }
 
-function readingOf(
-  path: string,
-  columns: Reading["columns"],
-  expect: Reading["expect"] = noop,
-): FileRead["reading"] {
+function readingOf(path: string, columns = {}, expect: Reading["expect"] = noop): FileRead["reading"] {
   const warnings: string[] = [];
   const notes = new Map<string, string[]>();
   const note = (text: string, ...items: string[]) => notes.set(text, union(notes.get(text) ?? [], items));
@@ -217,10 +211,7 @@ function shortened(warnings: readonly string[], path: string): string[] {
 /** One line for each note, however many files it is about. */
 function notesOf(files: readonly FileRead[]): string[] {
   const notes = files.flatMap(({ reading: { notes, path } }) =>
-    [...notes].map(([text, items]) => ({
-      path,
-      text: items.length > 0 ? `${text}: ${items.join(", ")}` : text,
-    })),
+    [...notes].map(([text, items]) => ({ path, text: compact([text, items.join(", ")]).join(": ") })),
   );
   return [...group(notes, ({ text }) => text)].map(
     ([text, same]) => `${whereIn(same.map(({ path }) => path))}: ${text}`,
@@ -230,14 +221,12 @@ function notesOf(files: readonly FileRead[]): string[] {
 /** Runs of one cell that state no load are pooled as repeats. If their sizes differ, they probably are not. */
 function pooledLoads(runs: readonly ImportedRun[]): string[] {
   const unloaded = runs.filter(({ point }) => loadOf(point) === undefined);
-  return [...group(unloaded, ({ point }) => cellKey(point)).values()]
-    .filter((cell) => new Set(cell.map(({ point }) => point.num_requests)).size > 1)
-    .slice(0, 1)
-    .map(
-      ([first]) =>
-        `${first?.reading.path}: runs of different sizes state no load, so they count as repeats; ` +
-        "add a concurrency or request_rate column, or map a column to one under columns",
-    );
+  const cells = [...group(unloaded, ({ point }) => cellKey(point)).values()];
+  const [run] = cells.find((cell) => new Set(cell.map(({ point }) => point.num_requests)).size > 1) ?? [];
+  const remedy = "add a concurrency or request_rate column, or map a column to one under columns";
+  return run
+    ? [`${run.reading.path}: runs of different sizes state no load, so they count as repeats; ${remedy}`]
+    : [];
 }
 
 function unknowns(runs: readonly ImportedRun[]): string[] {

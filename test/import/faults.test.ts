@@ -64,6 +64,11 @@ describe("a TPOT far below what the end-to-end time implies", () => {
     expect((await pointsOf(content))[0].tpot_mean_ms).toBeCloseTo(20);
   });
 
+  test("is found where only a tail of it is stated", async () => {
+    const text = `${header.replace("tpot_mean", "tpot_p95")}\n101,8,60,11,2060\n`;
+    expect(await verdicts(fileOf(text), "tpot_p95<15")).toEqual(["unknown"]);
+  });
+
   test("is found among medians, which may be a little apart", async () => {
     const text = `${header.replaceAll("mean", "p50")}\n101,8,60,10,2060\n101,4,60,10,1400\n`;
     expect((await pointsOf(text)).map((point) => point.tpot_p50_ms)).toEqual([undefined, 10]);
@@ -93,6 +98,17 @@ describe("unfinished requests", () => {
   ])("count in GuideLLM's %s", async (name, before, after) => {
     const text = readFileSync(`${FIXTURES}/recorded/guidellm/${name}`, "utf8");
     expect(await doubtOf(text.replace(before, after))).toMatch(/60 of its 80 requests/);
+  });
+
+  test("follow from the prompt tokens where GuideLLM prints no counts of requests", async () => {
+    const text = `| Benchmark | Input Tokens ||| Input Tok |
+| Strategy | Comp | Inc | Err | Per Req |
+|  | Tot | Tot | Tot | Mdn |
+|---|---|---|---|---|
+| concurrent@1 | 3000.0 | 2000.0 | 0.0 | 100.0 |
+
+${readFileSync(`${FIXTURES}/traps/guidellm-console.txt`, "utf8")}`;
+    expect(await doubtOf(text)).toMatch(/20 of its 50 requests/);
   });
 
   test("count in llm-d's report", async () => {
@@ -248,6 +264,23 @@ describe("GPUs", () => {
   ])("%s of %s", async (headers, cells, count) => {
     const points = await pointsOf(`${headers},concurrency,ttft_p95_ms\n${cells},8,90\n`);
     expect(points.map(gpusOf)).toEqual([count]);
+  });
+
+  test("InferenceX's rows: a plain server is its decode side, and a pair's output per GPU is per decode GPU", async () => {
+    const row = {
+      isl: 900,
+      osl: 100,
+      prefill_tp: 4,
+      decode_tp: 4,
+      decode_dp_attention: true,
+      tput_per_gpu: 1000,
+    };
+    const plain = { ...row, disagg: false, output_tput_per_gpu: 100 };
+    const pair = { ...row, disagg: true, prefill_num_workers: 3, output_tput_per_gpu: 400 };
+    expect(await pointsOf([plain, pair])).toMatchObject([
+      { tp: 4, enable_dp_attention: true, output_tok_s: 400 },
+      { prefill_workers: 3, decode_workers: 1, output_tok_s: 1600 },
+    ]);
   });
 
   test("a side on several nodes needs its GPUs stated", async () => {

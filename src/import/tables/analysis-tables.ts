@@ -58,16 +58,13 @@ function rowsOf<Row>({ rows }: Table, keys: readonly (string | undefined)[], sch
   return rows.map(({ cells, place }) => {
     const record: Record<string, unknown> = {};
     for (const [i, key] of keys.entries()) {
-      const cell = cells[i];
-      const text = String(cell ?? "").trim();
+      const text = String(cells[i] ?? "").trim();
       if (key === undefined || isMissing(text)) continue;
-      const quantity = typeof cell === "string" ? parseQuantity(text, marks.has(",") ? "," : ".") : undefined;
+      const quantity = parseQuantity(text, marks.has(",") && typeof cells[i] === "string" ? "," : ".");
       const isNumber = typeof quantity === "object" && ["", "%", "ms"].includes(quantity.unit);
       record[key] ??= isNumber
         ? scaled(quantity.value, quantity.unit === "%" ? 0.01 : 1)
-        : typeof cell === "string"
-          ? text.replace(/^'/, "")
-          : cell;
+        : text.replace(/^'/, "");
     }
     const parsed = schema.safeParse(record);
     if (parsed.success) return parsed.data;

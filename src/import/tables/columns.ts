@@ -18,6 +18,7 @@ export interface Column {
   readonly factor?: number;
   /** Why no row can prove anything while it is read so. */
   readonly doubt?: string;
+  readonly meaning?: Meaning;
 }
 
 /** The numbers in a column that carry no unit of their own. */
@@ -34,16 +35,15 @@ export function understanding(columns: Reading["columns"]): Understand {
   return mapped.size === 0 ? meaningOf : (header) => mapped.get(plain(header)) ?? meaningOf(header);
 }
 
+export const ignoring = (headers: readonly string[]) =>
+  Object.fromEntries(headers.map((one) => [one, "ignore"]));
+
 function mappedMeaning(header: string, key: string): Meaning {
   if (key === "ignore") return IGNORED;
   const meaning = meaningOf(key);
   if (meaning.kind === "key" && !meaning.qualifier) return { ...meaning, isMapped: true };
   if (meaning.kind === "label" || meaning.kind === "status") return meaning;
-  if (
-    ["measured", "failures", "successes"].includes(meaning.kind) ||
-    isResult(meaning) ||
-    /_ms$|tok_s/.test(key)
-  ) {
+  if (/^(?:measured|failures|successes)$/.test(meaning.kind) || isResult(meaning) || /_ms$|tok_s/.test(key)) {
     const known = [...RESULT_KEYS, ...LATENCIES.flatMap((name) => [`${name}_mean_ms`, `${name}_p95_ms`])];
     throw new InputError(
       `columns: "${header}" maps to ${key}, which is no result key; ${remedyForWord(key, known)}`,
@@ -71,16 +71,12 @@ export function isExact(table: Table): boolean {
   return table.headers.includes("source") && endsWithNotes && hasPointHeaders(table, meaningOf);
 }
 
-export function columnsOfTable(
-  table: Table,
-  numbers: BareNumbers,
-  reading: Reading,
-  understand: Understand,
-): Column[] {
+export function columnsOfTable(table: Table, numbers: BareNumbers, reading: Reading): Column[] {
+  const understand = understanding(reading.columns);
   if (isExact(table)) {
     return table.headers.flatMap((header, position) => {
       const meaning = understand(header);
-      const key = meaning.kind === "key" ? meaning.key : header.replace(/^'/, "");
+      const key = meaning.key ?? header.replace(/^'/, "");
       return meaning === IGNORED ? [] : [{ header, position, kind: "key" as const, key, factor: 1 }];
     });
   }
@@ -95,6 +91,24 @@ export function columnsOfTable(
   );
   const taken = new Set(meanings.filter(isSure).map(keyOf));
   const unknownAreKnobs = isPointTable(table, understand);
+  const free = (...keys: string[]) => keys.find((one) => !taken.has(one));
+  const isRound = ({ of }: Meaning, position: number) =>
+    of === "requests/s" && numbers(position).every(looksChosen);
+  /** The key for a header that leaves it open: one that no other column has taken. */
+  const guess = (meaning: Meaning, { position, key: own }: Pick<Column, "position" | "key">) => {
+    const { key, qualifier, of } = meaning;
+    // Beside a plain TTFT, or a second qualified one, there is no telling what a qualified one is.
+    const isRival = (other: Meaning, i: number) =>
+      i !== position &&
+      (isSure(other) ? keyOf(other).split("_")[0] === key?.split("_")[0] : other.key === key);
+    if (key)
+      return qualifier && (meanings.some(isRival) || numbers(position).length === 0) ? undefined : free(key);
+    const hasLoad = taken.has("request_rate") || taken.has("concurrency");
+    if (of === "batch") return hasLoad || meanings.some(isRound) ? own : "concurrency";
+    if (of !== "requests/s") return of && free("engine");
+    const isOffered = taken.has("request_throughput") || (!hasLoad && isRound(meaning, position));
+    return isOffered ? free("request_rate", "request_throughput") : free("request_throughput");
+  };
   const columns = meanings.flatMap((meaning, position): Column[] => {
     const header = table.headers[position] ?? "";
     const own = canonicalKey(header.toLowerCase()).replaceAll(/[^\p{L}\d_]+/gu, "_");
@@ -107,13 +121,13 @@ export function columnsOfTable(
     // In a dump of vLLM's results, the backend is the client's protocol, unless it varies.
     if (header === "backend" && table.headers.includes("model_id"))
       return [{ ...column, kind: "extra", key: "engine" }];
-    const key = isSure(meaning) ? keyOf(meaning) : guess(meaning, column, taken, numbers, meanings);
+    const key = isSure(meaning) ? meaning.key : guess(meaning, column);
     if (key === undefined) {
       if (/\p{L}/u.test(header) && meaning !== IGNORED) reading.note("not used", header);
       return [];
     }
     taken.add(key);
-    const { factor, qualifier, lacksStatistic } = meaning.kind === "key" ? meaning : UNSAID;
+    const { factor, qualifier, lacksStatistic } = meaning;
     if (lacksStatistic) reading.note(`"${header}" names no statistic, and was read as a mean`);
     if (kind === "either" && roleOf(key) === "load")
       reading.note(`"${header}" was read as ${key}; map it under columns if that is wrong`);
@@ -121,45 +135,13 @@ export function columnsOfTable(
     const percent = isShare && numbers(position).some((value) => value > 1) ? 0.01 : undefined;
     const flag = columnFlag(header, factor === 1000 ? key.replace(/ms$/, "s") : key);
     const doubt = qualifier && `"${header}" may not be this run's measured ${key} (if it is, add ${flag})`;
-    return [{ ...column, kind: "key", key, factor: factor ?? percent, doubt }];
+    return [{ ...column, kind: "key", key, factor: factor ?? percent, doubt, meaning }];
   });
   // Where two columns hold one key, the one that is spelt as the key comes first.
   return columns.sort((a, b) => Number(b.header === b.key) - Number(a.header === a.key));
 }
 
-const UNSAID: Partial<Extract<Meaning, { kind: "key" }>> = {};
-
-function isSure(meaning: Meaning): boolean {
-  return meaning.kind === "key" && !meaning.or && !meaning.qualifier;
-}
-
-/** The key for a header that leaves it open: one that no other column has taken. */
-function guess(
-  meaning: Meaning,
-  { position, key }: Pick<Column, "position" | "key">,
-  taken: ReadonlySet<string>,
-  numbers: BareNumbers,
-  meanings: readonly Meaning[],
-): string | undefined {
-  const free = (...keys: string[]) => keys.find((one) => !taken.has(one));
-  if (meaning.kind === "key") {
-    const isRival = (other: Meaning) =>
-      isSure(other) ? keyOf(other).split("_")[0] === meaning.key.split("_")[0] : keyOf(other) === meaning.key;
-    const rivals = meanings.filter((other, i) => i !== position && isRival(other));
-    // Beside a plain TTFT, or a second qualified one, there is no telling what a qualified one is.
-    return meaning.qualifier && (rivals.length > 0 || numbers(position).length === 0)
-      ? undefined
-      : free(meaning.key);
-  }
-  if (meaning.kind !== "either") return undefined;
-  if (meaning.of === "backend") return free("engine");
-  const hasLoad = taken.has("request_rate") || taken.has("concurrency");
-  const isRound = (other: Meaning, i: number) =>
-    other.kind === "either" && other.of === "requests/s" && numbers(i).every(looksChosen);
-  if (meaning.of === "batch") return hasLoad || meanings.some(isRound) ? key : "concurrency";
-  const isOffered = taken.has("request_throughput") || (!hasLoad && isRound(meaning, position));
-  return isOffered ? free("request_rate", "request_throughput") : free("request_throughput");
-}
+const isSure = ({ key, or, qualifier }: Meaning) => key !== undefined && !or && !qualifier;
 
 /** What a header that names its tokens has been seen to hold instead. */
 const MISTAKEN_FOR: Readonly<Record<string, readonly string[] | undefined>> = {
@@ -170,16 +152,10 @@ const MISTAKEN_FOR: Readonly<Record<string, readonly string[] | undefined>> = {
 };
 
 /** The other ways to read the columns: in another unit of time, or as another throughput. */
-export function choicesOf(
-  columns: readonly Column[],
-  numbers: BareNumbers,
-  understand: Understand,
-): Choice[] {
-  const unsettled = columns.flatMap((column) => {
-    const meaning = understand(column.header);
-    const isBare = meaning.kind === "key" && !meaning.isMapped && numbers(column.position).length > 0;
-    return isBare ? [{ ...column, or: meaning.or }] : [];
-  });
+export function choicesOf(columns: readonly Column[], numbers: BareNumbers): Choice[] {
+  const unsettled = columns.filter(
+    ({ meaning, position }) => meaning?.key && !meaning.isMapped && numbers(position).length > 0,
+  );
   const times = unsettled.filter(({ key }) => /^(?:ttft|tpot|itl|e2e)_.*_ms$|^duration_s$/.test(key));
   // A latency's columns share a unit, unless their headers differ.
   const units = groups(times, ({ key, factor }) => `${key.split("_")[0]} ${factor}`).flatMap(([, same]) => {
@@ -189,8 +165,9 @@ export function choicesOf(
     const isOpen = factor === undefined;
     return msPerUnit === MS_PER_UNIT.get(options[0] ?? "") ? [{ columns: same, options, isOpen }] : [];
   });
-  const isGuessed = unsettled.some(({ or }) => or);
-  const throughputs = unsettled.flatMap(({ or, ...column }) => {
+  const isGuessed = unsettled.some(({ meaning }) => meaning?.or);
+  const throughputs = unsettled.flatMap((column) => {
+    const or = column.meaning?.or;
     const others = (or ?? MISTAKEN_FOR[column.key] ?? []).filter((key) =>
       columns.every((one) => one.key !== key),
     );

@@ -21,6 +21,8 @@ export interface Grid {
   readonly lines: readonly Line[];
 }
 
+type Score = (rows: readonly string[][], separator: string) => number;
+
 const SEPARATORS = [",", "\t", ";", "|"];
 const ALIGNED = ["  ", " "];
 /** A header is looked for this far down. */
@@ -47,14 +49,9 @@ export function splitLine(line: string, separator: string): string[] {
     const inner = line
       .trim()
       .replaceAll(/[│┃║]/g, "|")
-      .replace(/^\|/, "")
-      .replace(/(?<!\\)\|$/, "");
-    return inner.split(/(?<!\\)\|/).map((cell) =>
-      cell
-        .replaceAll("\\|", "|")
-        .trim()
-        .replace(/^(\*\*|__|[`*"])(.*)\1$/, "$2"),
-    );
+      .replaceAll(/^\||(?<!\\)\|$/g, "");
+    const unmarked = (cell: string) => cell.replace(/^(\*\*|__|[`*"])(.*)\1$/, "$2");
+    return inner.split(/(?<!\\)\|/).map((cell) => unmarked(cell.replaceAll("\\|", "|").trim()));
   }
   const quoted = line.includes('"')
     ? parse(line, { ...csvOptions(separator), skip_records_with_error: true })[0]
@@ -67,10 +64,7 @@ function csvOptions(delimiter: string) {
 }
 
 /** The separator under which `score` makes most of the first lines. Undefined if it makes nothing of any. */
-export function chooseSeparator(
-  lines: readonly string[],
-  score: (rows: readonly string[][], separator: string) => number,
-): string | undefined {
+export function chooseSeparator(lines: readonly string[], score: Score): string | undefined {
   const head = lines.slice(0, MAX_HEADER_LINE);
   const scoreOf = memoize((separator: string) => {
     const unquote = (cell: string) => cell.slice(1, -1).replaceAll(separator, " ");
@@ -82,7 +76,10 @@ export function chooseSeparator(
   return [best, ...ALIGNED].find((separator) => scoreOf(separator) > 0);
 }
 
-export function parseGrid(text: string, separator: string, path: string): Grid {
+/** The text as a grid, under the separator that `chooseSeparator` picks. */
+export function findGrid(text: string, path: string, score: Score): Grid | undefined {
+  const separator = chooseSeparator(splitLines(text), score);
+  if (separator === undefined) return undefined;
   const lines =
     [",", "\t", ";"].includes(separator) && text.includes('"')
       ? quotedLines(text, separator, path)
@@ -107,18 +104,12 @@ export function textOf({ cells }: Line): string {
 /** Quoted cells may span lines, and keep their outer spaces. */
 function quotedLines(text: string, separator: string, path: string): Line[] {
   const read = (trim: boolean) => {
-    const lines: Line[] = [];
-    let number = 1;
-    parse(text, {
-      ...csvOptions(separator),
-      trim,
-      on_record(cells: string[]) {
-        lines.push({ cells: trim ? cells : cells.map((cell) => cell.trim()), number });
-        number += splitLines(cells.join(",")).length;
-        return null;
-      },
+    let next = 1;
+    return parse(text, { ...csvOptions(separator), trim }).map((cells): Line => {
+      const number = next;
+      next += splitLines(cells.join(",")).length;
+      return { cells: trim ? cells : cells.map((cell) => cell.trim()), number };
     });
-    return lines;
   };
   // While it trims, csv-parse refuses text after a closing quote, as in the title `"Fast" runs`.
   const [, trimmed] = attempt(() => read(separator !== "\t"));

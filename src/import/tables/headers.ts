@@ -9,28 +9,28 @@ import { setupKeyOf } from "../settings.js";
 import { holdsResult } from "../stated-run.js";
 import { MS_PER_UNIT } from "./numbers.js";
 
-export type Meaning =
-  | {
-      readonly kind: "key";
-      /** A point key or a tally. */
-      readonly key: string;
-      /** Converts to the key's unit. Absent where the header has none. */
-      readonly factor?: number;
-      readonly lacksStatistic?: boolean;
-      /** A word beside a latency's name, such as `silicon`, that may make it another quantity. */
-      readonly qualifier?: string;
-      /** What else the header may mean. Physics decides. */
-      readonly or?: readonly string[];
-      /** The study's `columns` gave the key. */
-      readonly isMapped?: boolean;
-    }
-  /** One of two things, which only the other headers can tell apart. */
-  | { readonly kind: "either"; readonly of: "requests/s" | "batch" | "backend" }
-  /** It may count requests that went badly, or well, in a way that is not understood. */
-  | { readonly kind: "failures" | "successes" }
-  | { readonly kind: "label" | "status" | "setting" | "measured" | "per-run" }
-  /** A `doubtful` name suits a setting and a measurement alike, as `gpu_mem_gb` does. */
-  | { readonly kind: "unknown" | "doubtful" };
+export interface Meaning {
+  /**
+   * `either` is one of two keys, which only the other headers can tell apart. `failures` and `successes` may count
+   * requests in a way that is not understood. A `doubtful` name suits a setting and a measurement alike: `gpu_mem_gb`.
+   */
+  readonly kind: "key" | "either" | "failures" | "successes" | "label" | "status" | Unmapped;
+  /** A point key or a tally, for the kind `key`. */
+  readonly key?: string;
+  readonly of?: "requests/s" | "batch" | "backend";
+  /** Converts to the key's unit. Absent where the header has none. */
+  readonly factor?: number;
+  readonly lacksStatistic?: boolean;
+  /** A word beside a latency's name, such as `silicon`, that may make it another quantity. */
+  readonly qualifier?: string;
+  /** What else the header may mean. Physics decides. */
+  readonly or?: readonly string[];
+  /** The study's `columns` gave the key. */
+  readonly isMapped?: boolean;
+}
+type Unmapped = "setting" | "measured" | "per-run" | "unknown" | "doubtful";
+
+const MEASURED: Meaning = { kind: "measured" };
 
 /** Phrases that count as one word. Earlier ones win. */
 const PHRASES: readonly (readonly [RegExp, string])[] = [
@@ -120,32 +120,18 @@ const MAX_HEADER_CHARS = 120;
 const remembered = new LRUCache<string, Meaning>({ max: 10_000, memoMethod: understand });
 
 export function meaningOf(header: string): Meaning {
-  if (header.length > MAX_HEADER_CHARS) return { kind: "measured" };
+  if (header.length > MAX_HEADER_CHARS) return MEASURED;
   return /\p{L}/u.test(header) ? remembered.memo(header) : { kind: "per-run" };
 }
 
-export function isResult(meaning: Meaning): boolean {
-  if (meaning.kind === "either") return meaning.of === "requests/s";
-  return meaning.kind === "key" && holdsResult(meaning.key);
-}
-
+export const isResult = ({ key = "", of }: Meaning) => of === "requests/s" || holdsResult(key);
 /** A latency or a throughput: what makes a row a benchmark result. */
-export function isSpeed(meaning: Meaning): boolean {
-  return isResult(meaning) && /^$|_ms$|tok_s|throughput$/.test(keyOf(meaning));
-}
-
-export function isKnown({ kind }: Meaning): boolean {
-  return kind === "key" || kind === "either" || kind === "label";
-}
-
+export const isSpeed = (meaning: Meaning) =>
+  isResult(meaning) && /^$|_ms$|tok_s|throughput$/.test(keyOf(meaning));
+export const isKnown = ({ kind }: Meaning) => kind === "key" || kind === "either" || kind === "label";
 /** Empty where the header settles no key. */
-export function keyOf(meaning: Meaning): string {
-  return meaning.kind === "key" ? meaning.key : "";
-}
-
-function keyed(key: string, factor?: number): Meaning {
-  return { kind: "key", key, factor };
-}
+export const keyOf = ({ key = "" }: Meaning) => key;
+const keyed = (key: string, factor?: number): Meaning => ({ kind: "key", key, factor });
 
 function understand(header: string): Meaning {
   const all = wordsOf(header);
@@ -163,7 +149,7 @@ function understand(header: string): Meaning {
   if (plain === "ramp_up_end_rps") return keyed("ramp_end_rate");
   const setup = setupKeyOf(header) ?? setupKeyOf(header.replace(/\s*[([][^([]*[)\]]\s*$/, ""));
   // "GPU memory util (%)" is a reading from nvidia-smi, not the flag.
-  if (setup !== undefined) return percent ? { kind: "measured" } : keyed(setup);
+  if (setup !== undefined) return percent ? MEASURED : keyed(setup);
   const words = all.filter((word) => !isFiller(word));
   const meaning =
     latencyIn(all) ??
@@ -174,11 +160,8 @@ function understand(header: string): Meaning {
   if (isKnown(meaning) || meaning.kind === "status" || meaning.kind === "setting") return meaning;
   if (words.some((word) => MS_PER_UNIT.has(word) || isLatency(word) || isAboutSpread(word))) return meaning;
   const spelt = `${words.join(" ")} ${plain}`;
-  return FAILURES.test(spelt)
-    ? { kind: "failures" }
-    : SUCCESSES.test(spelt)
-      ? { kind: "successes" }
-      : meaning;
+  if (FAILURES.test(spelt)) return { kind: "failures" };
+  return SUCCESSES.test(spelt) ? { kind: "successes" } : meaning;
 }
 
 const isAboutSpread = among("std stderr standard abs absolute relative margin tok");
@@ -201,37 +184,22 @@ function latencyIn(all: readonly string[]): Meaning | undefined {
   const [qualifier, ...others] = words.filter((word) => !isStatistic(word) && word !== unit);
   if (/^(?:ttft|e2e) (?:n|count)$/.test([name, qualifier, ...others, ...statistics].join(" ")))
     return keyed("timed_requests");
-  if (others.length > 0 || (qualifier && (!named || isOtherQuantity(qualifier)))) return { kind: "measured" };
+  if (others.length > 0 || (qualifier && (!named || OTHER_QUANTITY.test(qualifier)))) return MEASURED;
   // Of two statistics, one is over requests and the other over repeats: `ttft_p95_ms_median`.
   const [overRequests = "mean", overRepeats] = statistics.toSorted(
     (a, b) => Number(isCentral(a)) - Number(isCentral(b)),
   );
   const isSpread = overRepeats !== undefined && !(isCentral(overRepeats) && /^p|mean/.test(overRequests));
   const percent = Number(overRequests.slice(1));
-  if (isSpread || overRequests.startsWith("q") || percent > 100) return { kind: "measured" };
+  if (isSpread || overRequests.startsWith("q") || percent > 100) return MEASURED;
   const statistic = Number.isNaN(percent) ? overRequests : `p${percent}`;
-  return {
-    kind: "key",
-    key: `${name}_${statistic}_ms`,
-    factor,
-    qualifier,
-    lacksStatistic: statistics.length === 0,
-  };
+  return { ...keyed(`${name}_${statistic}_ms`, factor), qualifier, lacksStatistic: statistics.length === 0 };
 }
 
 /** A limit, an estimate, a comparison or a part: not what this run measured. */
-function isOtherQuantity(word: string): boolean {
-  return (
-    isLatency(word) ||
-    /^(?:sl[oa]|target|limit|thresh|budget|goal|base|pred|sim|est|expect|model|warm|delta|diff|change|ratio|pct|speedup|improv|reduc|gain|spread|iqr|ci|cv|var|err|sum|total|count|num|n$|ok|pass|met|meets|viol|during|norm|per|unit|unreadable|\d)/.test(
-      word,
-    )
-  );
-}
-
-function isCentral(word: string): boolean {
-  return word === "mean" || word === "p50";
-}
+const OTHER_QUANTITY =
+  /^(?:ttft|tpot|itl|e2e|sl[oa]|target|limit|thresh|budget|goal|base|pred|sim|est|expect|model|warm|delta|diff|change|ratio|pct|speedup|improv|reduc|gain|spread|iqr|ci|cv|var|err|sum|total|count|num|n$|ok|pass|met|meets|viol|during|norm|per|unit|unreadable|\d)/;
+const isCentral = among("mean p50");
 
 function throughputIn(words: readonly string[]): Meaning | undefined {
   const has = (word: string) => words.includes(word);
@@ -241,27 +209,22 @@ function throughputIn(words: readonly string[]): Meaning | undefined {
   if (!has("persec") && !has("throughput") && !isRate) return undefined;
   const common = "throughput persec system overall aggregate achieved actual effective observed";
   if (has("peruser") || has("perstream")) {
-    return only(`${common} output tok peruser perstream`) ? keyed("tok_s_per_user") : { kind: "measured" };
+    return only(`${common} output tok peruser perstream`) ? keyed("tok_s_per_user") : MEASURED;
   }
   if (has("req") || isRate) {
-    if (
-      has("tok") ||
-      has("output") ||
-      !only(`${common} req completed target offered requested arrival load configured rate input`)
-    ) {
-      return { kind: "measured" };
-    }
+    if (!only(`${common} req completed target offered requested arrival load configured rate input`))
+      return MEASURED;
     if (words.some(isAchieved)) return keyed("request_throughput");
     return words.some(isOffered) ? keyed("request_rate") : { kind: "either", of: "requests/s" };
   }
-  if (!only(`${common} tok output total input prompt prefill pergpu q1 q3`)) return { kind: "measured" };
+  if (!only(`${common} tok output total input prompt prefill pergpu q1 q3`)) return MEASURED;
   const quartile = words.find(among("q1 q3"));
   const perGpu = has("pergpu") ? "_per_gpu" : "";
   if (words.some(among("input prompt prefill"))) {
-    return has("output") || quartile || perGpu ? { kind: "measured" } : keyed("input_tok_s");
+    return has("output") || quartile || perGpu ? MEASURED : keyed("input_tok_s");
   }
   if (has("output")) return keyed(quartile ? `output_tok_s_${quartile}` : `output_tok_s${perGpu}`);
-  if (quartile) return { kind: "measured" };
+  if (quartile) return MEASURED;
   if (has("total")) return keyed(`total_tok_s${perGpu}`);
   // InferenceMAX and others count prompt tokens in a bare "throughput per GPU".
   if (perGpu) return { kind: "key", key: "total_tok_s_per_gpu", or: ["output_tok_s_per_gpu"] };
@@ -270,16 +233,12 @@ function throughputIn(words: readonly string[]): Meaning | undefined {
 }
 
 function lengthIn(words: readonly string[]): Meaning | undefined {
-  const side = words.some(among("output osl"))
-    ? "output"
-    : words.some(among("input prompt isl"))
-      ? "input"
-      : undefined;
+  const side = words.some(among("output osl")) ? "output" : words.some(among("input prompt isl")) && "input";
   const isLengthWord = among(
     "input prompt isl output osl tok len length size sequence seq text mean p50 num n total random max per req",
   );
   if (words.join(" ") === "total tok") return keyed("total_tokens");
-  if (side === undefined || !words.every(isLengthWord) || words.join() === "prompt") return undefined;
+  if (!side || !words.every(isLengthWord) || words.join() === "prompt") return undefined;
   if (words.includes("total")) return keyed(`total_${side}_tokens`);
   return keyed(words.some(among("random max p50")) ? `nominal_${side}_len` : `${side}_len`);
 }
@@ -315,14 +274,8 @@ function countIn(words: readonly string[], percent: number | undefined): Meaning
 function otherIn(words: readonly string[], percent: number | undefined): Meaning {
   const name = words.join(" ");
   const unit = MS_PER_UNIT.get(words.at(-1) ?? "");
-  if (
-    /^(?:(?:benchmark|run|test|total|actual) )?(?:duration|elapsed(?: time)?|wall time)(?: actual)?(?: \w+)?$/.test(
-      name,
-    )
-  ) {
-    if (unit !== undefined || /(?:duration|elapsed|time|actual)$/.test(name))
-      return keyed("duration_s", (unit ?? 1000) / 1000);
-  }
+  if (DURATION.test(name) && (unit !== undefined || /(?:duration|elapsed|time|actual)$/.test(name)))
+    return keyed("duration_s", (unit ?? 1000) / 1000);
   const key = Object.keys(OTHER_KEYS).find((one) => OTHER_KEYS[one]?.test(name));
   if (key !== undefined) return keyed(key, percent);
   if (/^(?:batch(?: size)?|bs|threads|parallel|parallelism|workers)$/.test(name))
@@ -331,17 +284,19 @@ function otherIn(words: readonly string[], percent: number | undefined): Meaning
   if (/^(?:run )?(?:status|state|outcome)$|^error (?:msg|message|type|code|reason)$/.test(name))
     return { kind: "status" };
   if (LABEL.test(name)) return { kind: "label" };
-  if (unit !== undefined && words.length > 1) return { kind: "measured" };
+  if (unit !== undefined && words.length > 1) return MEASURED;
   if (SETTING.test(name) && !words.some(among("persec throughput peak used concurrent")))
     return { kind: "setting" };
   const isMeasured = (word: string) => isMeasuredWord(word) || (isStatistic(word) && !isDoubtfulWord(word));
   if (words.length === 0 || words.some(isMeasured) || /^n\b|^total .*tok|^max concurrent/.test(name))
-    return { kind: "measured" };
+    return MEASURED;
   if (isPerRun(words.at(-1) ?? "") || /^(?:run|rep|repeat|trial|job|unnamed)\b/.test(name))
     return { kind: "per-run" };
   return { kind: words.some(isDoubtfulWord) ? "doubtful" : "unknown" };
 }
 
+const DURATION =
+  /^(?:(?:benchmark|run|test|total|actual) )?(?:duration|elapsed(?: time)?|wall time)(?: actual)?(?: \w+)?$/;
 const OTHER_KEYS: Readonly<Record<string, RegExp>> = {
   kv_usage: /^kv (?:cache )?usage(?: pct)?$/,
   prefix_cache_hit_rate: /^(?:prefix )?cache hit rate(?: pct)?$/,

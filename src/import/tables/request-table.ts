@@ -1,15 +1,13 @@
 /** A table with a row for each request, not for each run: llmperf's individual responses, or one's own log. */
 
-import { group } from "d3-array";
-import { isNotNil } from "es-toolkit";
+import { group, mean } from "d3-array";
 import { setupKey } from "../../domain/cell.js";
 import { summarise } from "../../domain/measurement.js";
-import { numberAt, type Point, partOf } from "../../domain/point.js";
-import { mean } from "../../math/stats.js";
+import { numberAt, setupOf } from "../../domain/point.js";
 import { chooseReading } from "../choose-reading.js";
-import { type Parsed, type Reading, type StatedRun, withoutAbsent } from "../stated-run.js";
-import { type Request, timedRequest, timingsOf } from "../tools/fields.js";
-import { understanding } from "./columns.js";
+import { figuresOf, type Parsed, type Reading, type StatedRun } from "../stated-run.js";
+import { type Request, timedRequest, timingsOf, toolRun } from "../tools/fields.js";
+import { ignoring, understanding } from "./columns.js";
 import { keyOf } from "./headers.js";
 import { runsOfTable } from "./rows.js";
 import type { Table } from "./table.js";
@@ -32,9 +30,7 @@ const COLUMNS = {
 export function readRequests(table: Table, reading: Reading): Parsed | undefined {
   const meanings = table.headers.map(understanding(reading.columns));
   const keys = meanings.map(keyOf);
-  const hasStatistics = meanings.some(
-    (meaning) => meaning.kind === "key" && meaning.key.endsWith("_ms") && !meaning.lacksStatistic,
-  );
+  const hasStatistics = meanings.some(({ key, lacksStatistic }) => key?.endsWith("_ms") && !lacksStatistic);
   const hasIds = table.headers.some((header) => REQUEST_ID.test(header));
   const hasTotals = keys.some((key) => /requests$|throughput$/.test(key));
   if (!keys.includes("ttft_mean_ms") || hasStatistics || (hasTotals && !hasIds)) return undefined;
@@ -43,11 +39,7 @@ export function readRequests(table: Table, reading: Reading): Parsed | undefined
   const measured = { ...table, rows: table.rows.filter(({ cells }) => cells[phase] !== "warmup") };
   // A request's own token rate adds nothing to its times.
   const rates = table.headers.filter((_, i) => /tok_s/.test(keys[i] ?? ""));
-  const columns = {
-    ...COLUMNS,
-    ...Object.fromEntries(rates.map((header) => [header, "ignore"])),
-    ...reading.columns,
-  };
+  const columns = { ...COLUMNS, ...ignoring(rates), ...reading.columns };
   const warnings: string[] = [];
   const rows = runsOfTable(measured, { ...reading, columns, note() {}, warn: (text) => warnings.push(text) });
   const runs = group(rows, ({ values, label }) =>
@@ -61,26 +53,15 @@ export function readRequests(table: Table, reading: Reading): Parsed | undefined
 
   // A failed request needs no warning.
   for (const text of warnings) if (!/counts as failed/.test(text)) reading.warn(text);
-  const reread = chooseReading(
-    rows.map(({ values }) => values),
-    rows[0]?.choices ?? [],
-    reading,
-  );
+  const stated = rows.map(({ values }) => values);
+  const reread = chooseReading(stated, rows[0]?.choices ?? [], reading);
   reading.note("each row is one request, so percentiles and pass rates are exact");
-  return {
-    format: "per-request table",
-    runs: [...runs.values()].flatMap(
-      (requests) =>
-        runOf(
-          requests.map((row) => ({ ...row, values: reread(row.values) })),
-          reading,
-        ) ?? [],
-    ),
-  };
+  const settled = [...runs.values()].map((own) => own.map((row) => ({ ...row, values: reread(row.values) })));
+  return { format: "per-request table", runs: settled.map((own) => runOf(own, reading)) };
 }
 
 function requestOf({ values, place }: StatedRun, reading: Reading): Request {
-  const get = (key: string) => numberAt(values, key) ?? Number.NaN;
+  const get = figuresOf(values);
   const [ttftMs, e2eMs, tpotMs] = [get("ttft_mean_ms"), get("e2e_mean_ms"), get("tpot_mean_ms")];
   if (ttftMs < 0 || e2eMs < ttftMs || tpotMs < 0)
     reading.warn(`${place}: its times cannot be true, so the request counts as failed`);
@@ -89,21 +70,16 @@ function requestOf({ values, place }: StatedRun, reading: Reading): Request {
   return Number.isNaN(tpotMs) ? timedRequest(ttftMs, e2eMs, get("output_len")) : { ttftMs, e2eMs, tpotMs };
 }
 
-function runOf(rows: readonly StatedRun[], reading: Reading): StatedRun | undefined {
-  const [first] = rows;
-  if (first === undefined) return undefined;
+function runOf(rows: readonly StatedRun[], reading: Reading): StatedRun {
+  const { values, label, place } = rows[0] as StatedRun;
   const requests = rows.map((row) => requestOf(row, reading));
   const timings = timingsOf(requests);
-  const meanLength = (key: string) =>
-    Math.round(mean(rows.map(({ values }, i) => requests[i] && numberAt(values, key)).filter(isNotNil))) ||
-    undefined;
-  const setup: Point = partOf(first.values, "scenario", "knob", "price", "load");
-  const values = withoutAbsent({
-    ...setup,
-    input_len: meanLength("input_len"),
-    output_len: meanLength("output_len"),
-    ...summarise(timings),
-    doubt: rows.find(({ values }) => values.doubt)?.values.doubt,
-  });
-  return { values, timings, label: first.label, place: first.place };
+  const meanLength = (key: string) => mean(rows, (row, i) => requests[i] && numberAt(row.values, key));
+  const lengths = { input_len: meanLength("input_len"), output_len: meanLength("output_len") };
+  const doubt = rows.find((row) => row.values.doubt)?.values.doubt;
+  return {
+    ...toolRun({ ...setupOf(values), ...lengths, ...summarise(timings), doubt }, place),
+    timings,
+    label,
+  };
 }

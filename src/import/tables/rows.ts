@@ -25,51 +25,53 @@ import {
   parseQuantity,
   scaled,
 } from "./numbers.js";
-import type { Row, Table, TableCell } from "./table.js";
+import type { Row, Table, TableCell, Understand } from "./table.js";
 
 /** What people type in place of the results of a run that broke down. */
 const BREAKDOWN =
   /\b(?:oom|out of memory|fail(?:ed|ure)?|errors?|err|crash(?:ed)?|timeout|timed out|dnf|killed|aborted)\b/i;
 /** What people type for a setting that they left alone, or for no limit. */
 const UNSET = /^(?:default|auto|unlimited|inf|infinity|∞|0|-1)$/i;
+const OWN_UNIT =
+  /^(?:(?:tok(?:en)?s?|t|req(?:uest)?s?)(?:\/s(?:ec)?)?|[trq]ps|users?|gpus?|x|[$€£]?(?:\/h(?:ou)?r?)?|usd)$/;
 const MAX_QUOTED_CHARS = 80;
 /** Two columns for one key may differ by their rounding. */
 const ROUNDING_SHARE = 0.01;
 
 export function runsOfTable(table: Table, reading: Reading): StatedRun[] {
-  const understand = understanding(reading.columns);
-  const mark = decimalMarkOf(table, (header) => {
-    const meaning = understand(header);
-    return meaning.kind === "either" || (meaning.kind === "key" && kindOf(meaning.key) !== "text");
-  });
+  const mark = decimalMarkOf(table, understanding(reading.columns));
   const numbers = memoize((position: number) =>
     table.rows.flatMap(({ cells }) => {
-      const cell = cells[position];
-      const quantity =
-        typeof cell === "string" ? parseQuantity(cell.trim(), mark ?? ".") : { value: cell, unit: "" };
-      return typeof quantity === "object" && typeof quantity.value === "number" && quantity.unit === ""
-        ? [quantity.value]
-        : [];
+      const quantity = quantityOf(cells[position], mark ?? ".");
+      return typeof quantity === "object" && quantity.unit === "" ? quantity.value : [];
     }),
   );
-  const columns = columnsOfTable(table, numbers, reading, understand);
-  const readCell = isExact(table) && table.separator !== undefined ? exactValue : cellValue;
+  const columns = columnsOfTable(table, numbers, reading);
   const common = isExact(table) ? {} : settingsIn(table.preamble);
-  const choices = choicesOf(columns, numbers, understand);
-  return table.rows.map((row) => ({
-    ...runOf(row, columns, common, reading, (cell, column) => readCell(cell, column, mark, row.place)),
-    choices,
-  }));
+  const choices = choicesOf(columns, numbers);
+  const layout = { columns, common, mark, isLiteral: isExact(table) && table.separator !== undefined };
+  return table.rows.map((row) => ({ ...runOf(row, layout, reading), choices }));
+}
+
+/** What holds for every row of a table. */
+interface Layout {
+  readonly columns: readonly Column[];
+  readonly common: Values;
+  readonly mark: DecimalMark | undefined;
+  /** In slotune's own CSV, text stands as it is written, and an apostrophe marks what would read as something else. */
+  readonly isLiteral: boolean;
+}
+
+function quantityOf(cell: TableCell, mark: DecimalMark | undefined) {
+  return parseQuantity(String(cell).trim(), typeof cell === "number" ? "." : mark);
 }
 
 /** Undefined where the table gives proof of both marks, or of neither and has semicolons. */
-function decimalMarkOf(table: Table, isNumeric: (header: string) => boolean): DecimalMark | undefined {
-  const numeric = table.headers.map(isNumeric);
-  const cells = table.rows.flatMap((row) =>
-    row.cells.filter((cell, i): cell is string => numeric[i] === true && typeof cell === "string"),
-  );
-  const [mark, other] = decimalMarksOf(cells);
-  return other ? undefined : (mark ?? (table.separator === ";" ? undefined : "."));
+function decimalMarkOf({ headers, rows, separator }: Table, understand: Understand): DecimalMark | undefined {
+  const isNumeric = headers.map(understand).map(({ key, of }) => (key ? kindOf(key) !== "text" : of));
+  const cells = rows.flatMap((row) => row.cells.filter((_, i) => isNumeric[i]));
+  const [mark, other] = decimalMarksOf(cells.filter((cell) => typeof cell === "string"));
+  return other ? undefined : (mark ?? (separator === ";" ? undefined : "."));
 }
 
 /** Lines such as `Model: Qwen3-8B` above a table hold for all its rows. */
@@ -77,22 +79,16 @@ function settingsIn(preamble: readonly string[]): Values {
   const values: Values = {};
   for (const line of preamble) {
     const [, name = "", text = ""] = /^[#*\s-]*([\w -]{2,40})\**[:=][*:\s]*(.{1,200})$/.exec(line) ?? [];
-    const meaning = meaningOf(name.trim());
-    const isSetup =
-      meaning.kind === "key" && !isTally(meaning.key) && !["result", "note"].includes(roleOf(meaning.key));
-    const value = isSetup && !isMissing(text) ? typedValue(meaning.key, text.trim()) : undefined;
-    if (isSetup && value !== undefined) values[meaning.key] = value;
+    const { key = "source" } = meaningOf(name.trim());
+    const isSetup = !holdsResult(key) && roleOf(key) !== "note" && !isMissing(text);
+    const value = isSetup ? typedValue(key, text.trim()) : undefined;
+    if (value !== undefined) values[key] = value;
   }
   return values;
 }
 
-function runOf(
-  row: Row,
-  columns: readonly Column[],
-  common: Values,
-  reading: Reading,
-  read: (cell: Value, column: Column) => Value | undefined,
-): StatedRun {
+function runOf(row: Row, layout: Layout, reading: Reading): StatedRun {
+  const { columns, common } = layout;
   const [values, extras]: [Values, Values] = [{}, {}];
   const labels = row.label === undefined ? [] : [row.label];
   let breakdown: TableCell;
@@ -107,12 +103,13 @@ function runOf(
     else if (holdsResult(key) && typeof cell === "string" && BREAKDOWN.test(cell))
       breakdown = `${column.header} is "${cell}"`;
     else {
-      const value = read(cell, column);
+      const value = cellValue(cell, column, layout, row.place);
       const target = kind === "extra" ? extras : values;
       const earlier = Object.hasOwn(target, key) ? target[key] : undefined;
       if (value === undefined) continue;
       if (earlier === undefined) target[key] = value;
-      else if (kind === "key") checkAgreement(earlier, value, column, columns, row.place);
+      else if (kind === "key")
+        checkAgreement([earlier, value], columns.find((one) => one.key === key) ?? column, column, row.place);
     }
   }
   if (breakdown !== undefined && !values.failed_requests) {
@@ -121,35 +118,25 @@ function runOf(
     values.error_rate = 1;
   }
   const doubts = [...columns.map(({ doubt }) => doubt), ...hiddenFailures(row, columns, values)];
-  return {
-    values: withDoubt({ ...common, ...values }, ...doubts),
-    extras,
-    label: labels.join(" ") || undefined,
-    place: row.place,
-  };
+  const label = labels.join(" ") || undefined;
+  return { values: withDoubt({ ...common, ...values }, ...doubts), extras, label, place: row.place };
 }
 
 /** A column that is not understood is harmless only where it says that nothing failed, or another column counts. */
 function hiddenFailures({ cells }: Row, columns: readonly Column[], values: Values): string[] {
-  const isCounted = ["failed_requests", "succeeded_requests", "error_rate", "success_rate"].some(
-    (key) => key in values,
+  const isCounted = Object.keys(values).some((key) =>
+    /^(?:failed|succeeded)_requests$|^(?:error|success)_rate$/.test(key),
   );
-  return columns.flatMap(({ kind, header, position }) => {
+  const unread = columns.filter(({ kind }) => kind === "failures" || (kind === "successes" && !isCounted));
+  return unread.flatMap(({ kind, header, position }) => {
     const text = String(cells[position] ?? "").trim();
-    if (
-      values.error_rate === 1 ||
-      (kind !== "failures" && (kind !== "successes" || isCounted)) ||
-      isMissing(text)
-    )
-      return [];
     const amount = numberIn(parseQuantity(text, "."), "value") ?? Number(parseFlag(text) ?? Number.NaN);
     const whole = /rate|ratio|pct|percent|share|%|availab/i.test(header + text) ? 100 : values.num_requests;
-    if (
+    const isClean =
       kind === "failures"
         ? amount === 0 || /^(?:ok|\{\}|\[\])$/i.test(text)
-        : amount === 1 || amount === whole
-    )
-      return [];
+        : amount === 1 || amount === whole;
+    if (isClean || isMissing(text) || values.error_rate === 1) return [];
     const flag = columnFlag(header, kind === "failures" ? "failed_requests" : "succeeded_requests");
     return [`"${header}" may count ${kind}, and was not read (add ${flag}, or map it to ignore)`];
   });
@@ -164,88 +151,58 @@ function isBadStatus(cell: Value, { key }: Column): boolean {
 }
 
 /** Two columns for one result, or under one header, must agree. Two names of a setting may word it differently. */
-function checkAgreement(
-  earlier: Value,
-  value: Value,
-  column: Column,
-  columns: readonly Column[],
-  place: string,
-): void {
-  const first = columns.find(({ key }) => key === column.key)?.header;
-  const isClose =
-    typeof earlier === "number" &&
-    typeof value === "number" &&
-    Math.abs(earlier - value) <= ROUNDING_SHARE * Math.abs(earlier);
-  if (
-    earlier === value ||
-    isClose ||
-    (first !== column.header && !/_ms$|tok_s$|throughput$/.test(column.key))
-  )
+function checkAgreement([earlier, value]: Value[], first: Column, { header, key }: Column, place: string) {
+  const isClose = Math.abs(Number(earlier) - Number(value)) <= ROUNDING_SHARE * Math.abs(Number(earlier));
+  if (earlier === value || isClose || (first.header !== header && !/_ms$|tok_s$|throughput$/.test(key)))
     return;
   throw new InputError(
-    `${place}: "${first}" and "${column.header}" both give ${column.key}, as ${earlier} and ${value}; ` +
-      "remove one, or map it to ignore under columns",
+    `${place}: "${first.header}" and "${header}" both give ${key}, as ${earlier} and ${value}; remove one, or map it to ignore under columns`,
   );
-}
-
-/** In slotune's own files, an apostrophe marks text that is meant literally. */
-function exactValue(
-  cell: Value,
-  column: Column,
-  mark: DecimalMark | undefined,
-  place: string,
-): Value | undefined {
-  const text = String(cell);
-  if (text.startsWith("'")) return text.slice(1);
-  const isText =
-    ["text", "any"].includes(kindOf(column.key)) && (text === "none" || !isMissing(text)) && mark === ".";
-  return isText ? typedValue(column.key, text) : cellValue(cell, column, mark, place);
 }
 
 function cellValue(
   cell: Value,
   column: Column,
-  mark: DecimalMark | undefined,
+  { mark, isLiteral }: Layout,
   place: string,
 ): Value | undefined {
   const { key, header } = column;
   const kind = isTally(key) ? "result" : kindOf(key);
-  const text = String(cell)
-    .trim()
-    .replace(/^'(?=[=+\-@\d])/, "");
-  const isChoice =
-    /^none$/i.test(text) &&
-    (kind === "any" || (kind === "text" && knobOf(key) && !knobOf(key)?.descriptive) || key === "variant");
-  if (isChoice) return "none";
+  const written = String(cell);
+  if (isLiteral && written.startsWith("'")) return written.slice(1);
+  if (
+    isLiteral &&
+    (kind === "text" || kind === "any") &&
+    (written === "none" || !isMissing(written)) &&
+    mark === "."
+  )
+    return typedValue(key, written);
+  const text = written.trim().replace(/^'(?=[=+\-@\d])/, "");
+  const mayBeNone =
+    kind === "any" || key === "variant" || (knobOf(key)?.type === "text" && !knobOf(key)?.descriptive);
+  if (mayBeNone && /^none$/i.test(text)) return "none";
   if (isMissing(text) || (kind === "count" && UNSET.test(text))) return undefined;
   if (kind === "text") return text.normalize("NFC");
-  const quantity = kind === "flag" ? undefined : parseQuantity(text, typeof cell === "number" ? "." : mark);
+  const quantity = kind === "flag" ? undefined : quantityOf(typeof cell === "number" ? cell : text, mark);
   if (kind === "any") {
     const isNumber = typeof quantity === "object" && quantity.unit === "" && Number.isFinite(quantity.value);
     return isNumber ? quantity.value : typedValue(key, text);
   }
-  if (quantity === "ambiguous" && kind !== "count") {
-    throw new InputError(
-      `${place}: ${header} is "${text}", where the mark may group thousands or start decimals; write it without grouping, and with two or four decimals`,
+  const refuse = (remedy: string) =>
+    new InputError(`${place}: ${header} is "${text.slice(0, MAX_QUOTED_CHARS)}"${remedy}`);
+  if (quantity === "ambiguous") {
+    if (kind === "count") return Number(text.replaceAll(/\D/g, ""));
+    throw refuse(
+      ", where the mark may group thousands or start decimals; write it without grouping, and with two or four decimals",
     );
   }
-  const value =
-    quantity === "ambiguous"
-      ? Number(text.replaceAll(/\D/g, ""))
-      : quantity
-        ? converted(quantity.value, quantity.unit, column)
-        : wordValue(text, key);
   // Closed-loop rows state no rate, failed ones no lengths, and an infinite result is no measurement.
-  const isBlank =
-    typeof quantity === "object" &&
-    (kind === "result"
-      ? !Number.isFinite(quantity.value)
-      : quantity.value <= 0 && /^request_rate$|put_len$/.test(key));
-  if (isBlank) return undefined;
+  if (quantity && kind === "result" && !Number.isFinite(quantity.value)) return undefined;
+  if (quantity && quantity.value <= 0 && kind !== "result" && /^request_rate$|put_len$/.test(key))
+    return undefined;
+  const value = quantity ? converted(quantity.value, quantity.unit, column) : wordValue(text, key);
   if (value !== undefined) return value;
-  throw new InputError(
-    `${place}: ${header} is "${text.slice(0, MAX_QUOTED_CHARS)}"; leave the cell empty or give ${EXPECTED[kind]}`,
-  );
+  throw refuse(`; leave the cell empty or give ${EXPECTED[kind]}`);
 }
 
 /** A flag, or a value that repeats its key: `TP2` under tp. */
@@ -262,9 +219,5 @@ function converted(value: number, unit: string, { key, factor = 1 }: Column): Va
   }
   if (unit === "%") return numberFor(key, scaled(value, 0.01));
   if (unit === "k") return holdsResult(key) ? scaled(value, 1000) : numberFor(key, value, unit);
-  const isOwnUnit =
-    /^(?:(?:tok(?:en)?s?|t|req(?:uest)?s?)(?:\/s(?:ec)?)?|[trq]ps|users?|gpus?|x|[$€£]?(?:\/h(?:ou)?r?)?|usd)$/.test(
-      unit,
-    );
-  return isOwnUnit ? numberFor(key, value) : undefined;
+  return OWN_UNIT.test(unit) ? numberFor(key, value) : undefined;
 }

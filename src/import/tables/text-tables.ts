@@ -1,9 +1,8 @@
 /** Finds the tables in a text: under titles, with headers over two rows, or several in a row. */
 import { InputError } from "../../domain/errors.js";
-import { splitLines } from "../../io/read-text.js";
 import { parseLabel } from "../labels.js";
 import type { Reading } from "../stated-run.js";
-import { chooseSeparator, type Grid, isAligned, type Line, parseGrid, textOf } from "./grid.js";
+import { findGrid, type Grid, isAligned, type Line, textOf } from "./grid.js";
 import { isKnown, isResult, keyOf } from "./headers.js";
 import { isNumeric } from "./numbers.js";
 import type { Row, Table, Understand } from "./table.js";
@@ -32,13 +31,12 @@ function transposedScore(rows: readonly Cells[], understand: Understand): number
 }
 
 export function gridOf(text: string, path: string, understand: Understand): Grid | undefined {
-  const separator = chooseSeparator(splitLines(text), (rows, tried) => {
+  return findGrid(text, path, (rows, tried) => {
     // Spaces split any sentence, so there most of the cells must be headers.
     const isLikely = (score: number, i: number) => !isAligned(tried) || 2 * score > (rows[i]?.length ?? 0);
     const scores = rows.map((cells) => headerScore(cells, understand)).filter(isLikely);
     return Math.max(tried === " " ? 0 : transposedScore(rows, understand), ...scores);
   });
-  return separator === undefined ? undefined : parseGrid(text, separator, path);
 }
 
 export function tablesOf(grid: Grid, reading: Reading, understand: Understand): Table[] {

@@ -6,9 +6,9 @@ import { resolve } from "node:path";
 import { takeWhile } from "es-toolkit";
 import type { Point } from "../../domain/point.js";
 import { at, isObject, listIn, numberIn, textIn } from "../../io/json.js";
-import { splitLines, UnrelatedFile } from "../../io/read-text.js";
+import { UnrelatedFile } from "../../io/read-text.js";
 import type { Parsed, Reading } from "../stated-run.js";
-import { chooseSeparator, parseGrid } from "../tables/grid.js";
+import { findGrid } from "../tables/grid.js";
 import type { Entry } from "../tables/json-tables.js";
 import { decimalMarksOf, MS_PER_UNIT, parseQuantity } from "../tables/numbers.js";
 import { EVEN_ARRIVALS, fieldsOf, oneRun } from "./fields.js";
@@ -81,12 +81,12 @@ export function readAiperfCsv(text: string, reading: Reading): Parsed | undefine
   if (!/request latency/i.test(text) || !/sequence length/i.test(text)) return undefined;
   const isHeader = ([first = "", second = ""]: readonly string[]) =>
     /^(?:metric|statistic)$/i.test(first) && /^(?:avg|value)$/i.test(second);
-  const separator = chooseSeparator(splitLines(text), (rows) => rows.filter(isHeader).length);
-  if (separator === undefined) return undefined;
-  const lines = parseGrid(text, separator, reading.path).lines.map(({ cells }) => cells);
+  const grid = findGrid(text, reading.path, (rows) => rows.filter(isHeader).length);
+  if (grid === undefined) return undefined;
+  const lines = grid.lines.map(({ cells }) => cells);
   // In a narrow terminal, a title runs on over rows that hold nothing else.
   const isRunOn = (cells: readonly string[]) =>
-    separator === "|" && cells.length > 2 && !cells.slice(1).some(Boolean);
+    grid.separator === "|" && cells.length > 2 && !cells.slice(1).some(Boolean);
   const mark = decimalMarksOf(lines.flat()).has(",") ? "," : ".";
   const metrics = new Map<string, Record<string, unknown>>();
   let [statistics, failed]: [readonly string[], number] = [[], 0];

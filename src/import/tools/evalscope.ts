@@ -8,7 +8,7 @@ import { isObject, jsonOf, listIn } from "../../io/json.js";
 import { splitLines } from "../../io/read-text.js";
 import { type Parsed, type Reading, type StatedRun, withoutAbsent } from "../stated-run.js";
 import { splitLine } from "../tables/grid.js";
-import { keyNamed } from "./fields.js";
+import { keyNamed, toolRun } from "./fields.js";
 import { type Figure, printedNumber, runsOfFigures } from "./figures.js";
 
 /** Names without their units, old and new. */
@@ -53,15 +53,13 @@ function summaryFigures({ cells: [title, text = ""], place }: Row): Figure[] {
   const value = printedNumber(text, key?.endsWith("_ms") ? factor : 1);
   // -1 stands for no limit, or no figure.
   if (key === undefined || value === undefined || value < 0) return [];
-  return [[key, key.endsWith("_len") ? Math.round(value) || undefined : value, place]];
+  return [[key, value, place]];
 }
 
 function percentileFigure(title: string | undefined, label = "", text: unknown, place: string): Figure[] {
   const [name, factor] = nameAndFactor(title);
   const latency = keyNamed(name, LATENCIES);
-  const statistic = /^(?:min|max)$/i.test(label)
-    ? label.toLowerCase()
-    : label.match(/^\d\d?(?=%$)/)?.[0].replace(/^/, "p");
+  const statistic = /^(?:min|max|p\d+)$/.exec(label.toLowerCase().replace(/^(\d\d?)%$/, "p$1"))?.[0];
   return latency && statistic ? [[`${latency}_${statistic}_ms`, printedNumber(text, factor), place]] : [];
 }
 
@@ -74,28 +72,27 @@ function withoutEarlyTpot(run: StatedRun): StatedRun {
   return { ...run, values: withoutAbsent(mapKeys(others, (_, key) => key.replace("tpot", "itl"))) };
 }
 
-export function readEvalscope(text: string, reading: Reading): Parsed | undefined {
-  if (
-    !/Time taken for tests \(s\)|Test Duration \(s\)|\bPercentiles? *[|│] *TTFT \(m?s\)|"Percentiles?": ?"\d+%"/.test(
-      text,
-    )
-  )
-    return undefined;
-  const json = jsonOf(text);
+const HALLMARK =
+  /Time taken for tests \(s\)|Test Duration \(s\)|\bPercentiles? *[|│] *TTFT \(m?s\)|"Percentiles?": ?"\d+%"/;
+
+/** Its JSON files hold the same tables that it prints. */
+function rowsOf(text: string, json: unknown, place: string): Row[] {
+  if (json === undefined)
+    return splitLines(text).flatMap((line, i) =>
+      /^\s*[|│]/.test(line) ? { cells: splitLine(line, "|"), place: `${place}:${i + 1}` } : [],
+    );
   const entries = listIn(json).filter(isObject);
-  const place = reading.path;
-  const rows: Row[] = isObject(json)
-    ? Object.entries(json).map((pair) => ({ cells: pair.map(String), place }))
-    : entries[0]
-      ? [Object.keys(entries[0]), ...entries.map(Object.values)].map((cells) => ({
-          cells: cells.map(String),
-          place,
-        }))
-      : splitLines(text).flatMap((line, i) =>
-          /^\s*[|│]/.test(line) ? [{ cells: splitLine(line, "|"), place: `${place}:${i + 1}` }] : [],
-        );
+  const rows = isObject(json)
+    ? Object.entries(json)
+    : [Object.keys(entries[0] ?? {}), ...entries.map(Object.values)];
+  return rows.map((cells) => ({ cells: cells.map(String), place }));
+}
+
+export function readEvalscope(text: string, { path }: Reading): Parsed | undefined {
+  if (!HALLMARK.test(text)) return undefined;
+  const json = jsonOf(text);
   let titles: readonly string[] = [];
-  const figures = rows.flatMap((row) => {
+  const figures = rowsOf(text, json, path).flatMap((row) => {
     const { cells, place } = row;
     if (cells.length === 2) return summaryFigures(row);
     if (!cells.slice(1).some((cell) => /^[\d,.]+$/.test(cell))) titles = cells;
@@ -108,6 +105,9 @@ export function readEvalscope(text: string, reading: Reading): Parsed | undefine
   });
   const runs = runsOfFigures(figures).map(withoutEarlyTpot);
   if (!runs.some(({ values }) => values.e2e_mean_ms ?? values.e2e_p50_ms)) return undefined;
-  const sharedName = json === undefined ? undefined : basename(place).replace(/summary|percentile/, "");
-  return { format: "evalscope", runs: runs.map((run) => ({ ...run, sharedName })) };
+  const sharedName = json === undefined ? undefined : basename(path).replace(/summary|percentile/, "");
+  return {
+    format: "evalscope",
+    runs: runs.map((run) => ({ ...toolRun(run.values, run.place), sharedName })),
+  };
 }

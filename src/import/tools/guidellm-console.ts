@@ -2,7 +2,7 @@
  * The tables that GuideLLM prints, from 0.4 on. Each has three header rows, in which `||` carries a cell on over
  * the next column, and then a row for each benchmark. Its ITL is TPOT, and its TPOT includes TTFT.
  */
-import { zip } from "es-toolkit";
+import { omit, zip } from "es-toolkit";
 import { splitLines } from "../../io/read-text.js";
 import type { Parsed, Reading, StatedRun } from "../stated-run.js";
 import { keyNamed, toolRun } from "./fields.js";
@@ -14,6 +14,7 @@ const NAMES = {
   succeeded_requests: "Requests Comp Tot",
   failed_requests: "Requests Err Tot",
   unfinished_requests: "Requests Inc Tot",
+  served_tokens: "Input Tokens Comp Tot",
   unfinished_tokens: "Input Tokens Inc Tot",
   failed_tokens: "Input Tokens Err Tot",
   nominal_input_len: "Input Tok Per Req Mdn",
@@ -66,25 +67,22 @@ export function readGuidellmConsole(text: string, reading: Reading): Parsed | un
 }
 
 function loaded({ values, place }: StatedRun, name: string, reading: Reading): StatedRun {
-  const {
-    in_flight: inFlight,
-    failed_tokens: failedTokens,
-    unfinished_tokens: cutTokens,
-    ...stated
-  } = values;
   const [, type, load] = name.split(/[ @]/);
   if (load === undefined && !/^(?:synchronous|throughput)$/.test(type ?? ""))
     reading.note("the tables do not state each load, so the measured rate or concurrency stands for it");
-  const streams = load ?? Math.round(Number(inFlight));
-  const cut = Math.round(Number(cutTokens) / Number(stated.nominal_input_len)) || undefined;
-  const all = {
-    unfinished_requests: cut,
-    ...stated,
-    ...loadOfStrategy({ rate: load ?? stated.request_throughput, streams }, type),
+  const streams = load ?? Math.round(Number(values.in_flight));
+  // Some releases count only the prompt tokens of each outcome, and not its requests.
+  const requestsIn = (tokens: unknown) =>
+    Math.round(Number(tokens) / Number(values.nominal_input_len)) || undefined;
+  const hasFailures = values.failed_tokens && values.failed_requests === undefined;
+  const stated = {
+    succeeded_requests: requestsIn(values.served_tokens),
+    unfinished_requests: requestsIn(values.unfinished_tokens),
+    ...omit(values, ["in_flight", "served_tokens", "unfinished_tokens", "failed_tokens"]),
+    ...loadOfStrategy({ rate: load ?? values.request_throughput, streams }, type),
+    doubt: hasFailures
+      ? "requests failed, and the tables do not say how many (give GuideLLM's JSON report)"
+      : undefined,
   };
-  const hasFailures = failedTokens && stated.failed_requests === undefined;
-  const doubt = hasFailures
-    ? "requests failed, and the tables do not say how many (give GuideLLM's JSON report)"
-    : undefined;
-  return toolRun({ ...all, doubt }, place);
+  return toolRun(stated, place);
 }

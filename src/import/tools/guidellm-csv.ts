@@ -5,12 +5,11 @@
  * that hold among the successful requests' means. Before 0.4 it had one header row.
  */
 
-import { isNotNil, mapValues, minBy } from "es-toolkit";
+import { compact, isNotNil, mapValues, minBy, unzip } from "es-toolkit";
 import type { Latency, Point } from "../../domain/point.js";
 import { at, jsonOf, numberIn, textIn } from "../../io/json.js";
-import { splitLines } from "../../io/read-text.js";
 import type { Parsed, Reading, StatedRun } from "../stated-run.js";
-import { chooseSeparator, type Line, parseGrid } from "../tables/grid.js";
+import { findGrid, type Line } from "../tables/grid.js";
 import { decimalMarksOf, parseQuantity } from "../tables/numbers.js";
 import { latencyValues, toolRun } from "./fields.js";
 import { loadOfStrategy } from "./guidellm.js";
@@ -27,12 +26,10 @@ interface Distribution {
   readonly counts: boolean;
 }
 
-type Metrics = Partial<
-  Record<"e2e" | "ttft" | "tpot" | "requestsS" | "input" | "output" | "outputTokS", Distribution>
->;
+type Metrics = Partial<Record<keyof typeof HEADERS, Distribution>>;
 
 /** Each metric's header, as its words in the new layout or in the old. */
-const HEADERS: Readonly<Record<keyof Metrics, RegExp>> = {
+const HEADERS = {
   e2e: /^(?:request latency successful sec|successful request latency) mean$/,
   ttft: /^(?:time to first token successful|successful time to first token) ms mean$/,
   tpot: /^(?:inter token latency successful|successful inter token latency) ms mean$/,
@@ -46,19 +43,11 @@ export function readGuidellmCsv(text: string, reading: Reading): Parsed | undefi
   const isTop = (cells: readonly string[]) =>
     cells.some((cell) => /^(?:run info|successful requests per second mean)$/i.test(cell));
   if (!/run info|successful requests per second/i.test(text.slice(0, 20_000))) return undefined;
-  const separator = chooseSeparator(splitLines(text).slice(0, 20), (rows) => Number(rows.some(isTop)));
-  if (separator === undefined) return undefined;
-  const all = parseGrid(text, separator, reading.path).lines;
+  const all = findGrid(text, reading.path, (rows) => Number(rows.some(isTop)))?.lines ?? [];
   const lines = all.slice(all.findIndex(({ cells }) => isTop(cells)));
   const height = lines[0]?.cells.some((cell) => /^run info$/i.test(cell)) ? 3 : 1;
-  const headers = (lines[0]?.cells ?? []).map((_, i) =>
-    lines
-      .slice(0, height)
-      .map(({ cells }) => cells[i])
-      .filter(Boolean)
-      .join(" ")
-      .toLowerCase(),
-  );
+  const top = unzip(lines.slice(0, height).map(({ cells }) => [...cells]));
+  const headers = top.map((words) => compact(words).join(" ").toLowerCase());
   const rows = lines.slice(height).filter(({ cells }) => cells.some((cell) => cell.startsWith("{")));
   const runs = rows.flatMap((line) => runOf(line, headers, reading) ?? []);
   return runs.length > 0 ? { format: "GuideLLM CSV", runs } : undefined;
@@ -87,7 +76,7 @@ function runOf({ cells, number }: Line, headers: readonly string[], reading: Rea
   const isAligned = Math.abs(width(cells) - width(headers)) < 4 || !headers.includes("run info run index");
   const metrics: Metrics = isAligned
     ? mapValues(HEADERS, (header) => distributionAt(headers.findIndex((one) => header.test(one))))
-    : byIdentities(cells.map((_, i) => distributionAt(i)).filter(isNotNil), succeeded / durationS);
+    : byIdentities(cells.map((_, i) => distributionAt(i)).filter(isNotNil));
   if (!isAligned)
     reading.note("rows that do not line up with the header were read by the identities among their means");
   if (succeeded > 0 && !(metrics.ttft && metrics.tpot)) {
@@ -109,8 +98,9 @@ function runOf({ cells, number }: Line, headers: readonly string[], reading: Rea
       (numberIn(jsonOf(cell(/^run info profile$/)), "rampup_duration") ?? 0) -
       (numberOf(cell(/^timings warmup sec$/)) ?? 0),
     duration_s: durationS,
-    request_throughput: metrics.requestsS?.mean,
+    request_throughput: metrics.requestsS?.mean ?? succeeded / durationS,
     output_tok_s: metrics.outputTokS?.mean,
+    total_output_tokens: metrics.output && succeeded * metrics.output.mean,
     ...latency("ttft", 1),
     ...latency("tpot", 1),
     ...latency("e2e", 1000),
@@ -132,42 +122,20 @@ function loadOfRow(cell: (header: RegExp) => string | undefined, index: number):
 }
 
 /**
- * The metrics come in a fixed order, each with its successful requests first: latency, iterations (a count), TTFT,
- * time per token, inter-token latency, requests/s, concurrency, then input, output and total tokens (counts), then token rates.
+ * The metrics come in a fixed order, each with its successful requests first: latency, iterations (a count), TTFT, time
+ * per token, inter-token latency, requests/s, concurrency, then input, output and total tokens (counts).
  */
-function byIdentities(all: readonly Distribution[], requestsPerS: number): Metrics {
-  const nearest = (some: readonly Distribution[], expected: number) => {
-    const apart = ({ mean }: Distribution) => Math.abs(mean / expected - 1);
-    const best = minBy(some, apart);
-    return best && apart(best) <= IDENTITY_TOLERANCE ? best : undefined;
-  };
-  /** The run of counts, or of other figures, that starts at `from`. */
-  const runFrom = (from: number, counts: boolean) => {
-    const end = all.findIndex((one, i) => i >= from && one.counts !== counts);
-    return all.slice(from, end < 0 ? undefined : end);
-  };
-  const iterations = all.findIndex(({ counts }) => counts);
-  const timesStart = iterations + runFrom(iterations, true).length;
-  const times = runFrom(timesStart, false);
-  const counts = runFrom(timesStart + times.length, true);
-  const [[e2e], [ttft]] = [all, times];
-  const [input, output] = lengthsAmong(counts.slice(0, 12));
-  if (iterations < 1 || !e2e || !ttft || !output) return { e2e };
-  const requestsS = nearest(times.slice(3).toReversed().slice(0, 3), requestsPerS);
-  const tpot = nearest(
-    times.slice(2, requestsS && times.indexOf(requestsS)),
-    (1000 * e2e.mean - ttft.mean) / (output.mean - 1),
-  );
-  const rates = all.slice(timesStart + times.length + counts.length).slice(1, 6);
-  return {
-    e2e,
-    ttft: tpot && ttft,
-    tpot,
-    requestsS,
-    input,
-    output,
-    outputTokS: nearest(rates, requestsPerS * output.mean),
-  };
+function byIdentities(all: readonly Distribution[]): Metrics {
+  const starts = all.flatMap(({ counts }, i) => (counts === all[i - 1]?.counts ? [] : i));
+  const [, , times = [], counts = []] = starts.map((start, i) => all.slice(start, starts[i + 1]));
+  const [[e2e], [ttft], [input, output]] = [all, times, lengthsAmong(counts.slice(0, 12))];
+  if (!e2e || e2e.counts || !ttft || !output) return { e2e };
+  const apart = ({ mean }: Distribution) =>
+    Math.abs((mean * (output.mean - 1)) / (1000 * e2e.mean - ttft.mean) - 1);
+  const tpot = minBy(times.slice(2, -2), apart);
+  return tpot && apart(tpot) <= IDENTITY_TOLERANCE
+    ? { e2e, ttft, tpot, input, output }
+    : { e2e, input, output };
 }
 
 /** The first three counts of which the third is the sum of the others: input, output and total tokens. */

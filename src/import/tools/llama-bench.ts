@@ -4,6 +4,7 @@
  */
 import { at, listIn, numberIn, textIn } from "../../io/json.js";
 import { type Parsed, type Reading, withoutAbsent } from "../stated-run.js";
+import { ignoring } from "../tables/columns.js";
 import type { Entry } from "../tables/json-tables.js";
 import { runsOfTable } from "../tables/rows.js";
 import type { Table } from "../tables/table.js";
@@ -23,12 +24,10 @@ export function readLlamaBenchTable(table: Table, reading: Reading): Parsed | un
   });
   const replies = rows.flatMap((reply, i) => (reply.phase === "tg" ? [{ reply, prompt: rows[i - 1] }] : []));
   if (speed < 0 || replies.length === 0) return undefined;
-  const ignored = table.headers
-    .filter((header) => NO_SETTINGS.test(header))
-    .map((header) => [header, "ignore"]);
+  const ignored = ignoring(table.headers.filter((header) => NO_SETTINGS.test(header)));
   const settings = runsOfTable(
     { ...table, headers: [...table.headers, "concurrency"], rows: replies.map(({ reply }) => reply) },
-    { ...reading, columns: { ...Object.fromEntries(ignored), ...reading.columns } },
+    { ...reading, columns: { ...ignored, ...reading.columns } },
   );
   const runs = replies.map(({ reply, prompt }, i) => {
     const own = prompt?.phase === "pp" && prompt.depth === reply.depth ? prompt : undefined;

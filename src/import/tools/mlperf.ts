@@ -23,13 +23,7 @@ export function readMlperf(text: string, reading: Reading): Parsed | undefined {
   const description = grid.lines.slice(0, start).map(({ cells }) => cells.join(" "));
   const field = (name: string) =>
     description
-      .filter((line) => line.startsWith(name))
-      .map((line) =>
-        line
-          .slice(name.length)
-          .replace(/^[:\s]+/, "")
-          .trim(),
-      )
+      .map((line) => new RegExp(`^${name}[:\\s]*(.*)`).exec(line)?.[1]?.trim() ?? "")
       .find((text) => !isMissing(text));
   const count = (text = "") => Number(/^[\d,]+(?:\.\d+)?/.exec(text)?.[0].replaceAll(",", "")) || undefined;
   const byNodes = (count(field("Total Node Count")) ?? 0) * (count(field("Accelerators per Node")) ?? 0);

@@ -62,8 +62,8 @@ export async function readTrace(path: string): Promise<{ trace: Trace; warnings:
   const blocksOf = (cell: unknown) => {
     const ids = typeof cell === "string" ? cell.match(/[^\s,;[\]]+/g)?.map(Number) : cell;
     if (ids === undefined || ids === null) return undefined;
-    if (Array.isArray(ids) && ids.every(Number.isInteger)) return ids as number[];
-    if (Array.isArray(ids) && ids.every((id) => /^\d+$/.test(String(id)))) return ids.map(Number);
+    if (Array.isArray(ids) && ids.every((id) => Number.isInteger(id) || /^\d+$/.test(id)))
+      return ids.map(Number);
     throw refuse("blocks", cell, "a list of whole numbers");
   };
 
@@ -102,23 +102,17 @@ export async function readTrace(path: string): Promise<{ trace: Trace; warnings:
   if (layout === undefined || requests.length === 0) {
     throw new InputError(`${path} holds no request with tokens in and out; give a trace with at least one`);
   }
-  if (skipped.failed > 0)
-    warnings.push(
-      `${path}: left out ${counted(skipped.failed, "request")} with zero tokens, which marks a failure`,
-    );
-  if (skipped.incomplete > 0) {
-    warnings.push(
-      `${path}:${skipped.firstIncomplete}: left out ${counted(skipped.incomplete, "request")} with no time or length, from this line on`,
-    );
-  }
+  const warn = (text: string, at = "") => warnings.push(`${path}${at}: ${text}`);
+  const [failed, incomplete] = [skipped.failed, skipped.incomplete].map((count) => counted(count, "request"));
+  if (skipped.failed > 0) warn(`left out ${failed} with zero tokens, which marks a failure`);
+  if (skipped.incomplete > 0)
+    warn(`left out ${incomplete} with no time or length, from this line on`, `:${skipped.firstIncomplete}`);
   if (requests.some(({ arrivalMs }, i) => arrivalMs < (requests[i - 1]?.arrivalMs ?? arrivalMs))) {
     requests.sort((a, b) => a.arrivalMs - b.arrivalMs);
-    warnings.push(`${path}: the requests were not in order of time, and were sorted`);
+    warn("the requests were not in order of time, and were sorted");
   }
   const first = requests[0]?.arrivalMs ?? 0;
-  const unitMs = hasDates
-    ? 1
-    : unitMsOf(layout.headers, requests, (text) => warnings.push(`${path}: ${text}`));
+  const unitMs = hasDates ? 1 : unitMsOf(layout.headers, requests, warn);
   for (const request of requests)
     request.arrivalMs = Math.round((request.arrivalMs - first) * unitMs * 1000) / 1000;
   const blockTokens = blockTokensOf(requests);
@@ -139,11 +133,7 @@ function isAbsent(cell: unknown): boolean {
 }
 
 /** From the header, from the size of a Unix time, or from the layout: Mooncake counts ms, BurstGPT and Bailian seconds. */
-function unitMsOf(
-  headers: Fields<string>,
-  requests: readonly Request[],
-  warn: (text: string) => void,
-): number {
+function unitMsOf(headers: Fields<string>, requests: Request[], warn: (text: string) => void): number {
   const [first = 0, last = 0] = [requests[0]?.arrivalMs, requests.at(-1)?.arrivalMs];
   const known = MS_PER_UNIT.get(wordsOf(headers.time).at(-1) ?? "") ?? epochUnitMs(first);
   if (known !== undefined) return known;
@@ -152,11 +142,8 @@ function unitMsOf(
   const hasMooncakeKeys = headers.blocks ?? (input === "input length" && /^timestamp$/i.test(headers.time));
   // More than a request in each unit of time would be over 1,000 a second.
   if (hasMooncakeKeys && (last === first || last - first >= requests.length - 1)) return 1;
-  const isSerial =
-    first > SERIAL_DAYS.from &&
-    last < SERIAL_DAYS.to &&
-    (last - first) / requests.length < 1e-3 &&
-    last > first;
+  const gap = (last - first) / requests.length;
+  const isSerial = first > SERIAL_DAYS.from && last < SERIAL_DAYS.to && gap > 0 && gap < 1e-3;
   const unit = isSerial ? "a spreadsheet's days" : "seconds";
   warn(
     `"${headers.time}" has no unit, so ${unit} were assumed; name it timestamp_s or timestamp_ms to say which`,

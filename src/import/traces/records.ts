@@ -28,6 +28,9 @@ interface TraceSink {
   cutOff(line: number): void;
 }
 
+/** False for a line that cannot be read. */
+type LineReader = (line: string, number: number) => boolean;
+
 const PATTERNS: Readonly<Record<keyof Fields<unknown>, RegExp>> = {
   time: /^(?:req )?(?:time ?stamp|ts|t|time|date ?time|date|offset|(?:arrival|arrived|start|sent?|created)(?: time| at| timestamp| ts)?)(?: utc)?(?: (?:s|secs?|seconds|ms|millis|milliseconds|us|μs|ns))?$/,
   input:
@@ -120,7 +123,7 @@ async function readDocument(path: string, sink: TraceSink): Promise<void> {
   }
 }
 
-function jsonLineReader(path: string, sink: TraceSink): (line: string, number: number) => boolean {
+function jsonLineReader(path: string, sink: TraceSink): LineReader {
   const add = objectReader(path, sink);
   return (line, number) => {
     const record = jsonOf(line) ?? attempt(() => parseJsonValues(line, path)[0]?.value)[1];
@@ -129,11 +132,7 @@ function jsonLineReader(path: string, sink: TraceSink): (line: string, number: n
   };
 }
 
-function tableLineReader(
-  head: readonly string[],
-  path: string,
-  sink: TraceSink,
-): (line: string, number: number) => boolean {
+function tableLineReader(head: readonly string[], path: string, sink: TraceSink): LineReader {
   const separator = chooseSeparator(head, (rows) => Number(rows.some((cells) => fieldsAmong(cells))));
   if (separator === undefined) throw notATrace(path);
   const split = (line: string) => splitLine(line, separator);
@@ -156,11 +155,8 @@ function tableLineReader(
     if (number <= start + 1 || line.startsWith("#")) return true;
     const cells = split(line);
     // Rules, repeated headers and a row of units have no digits, and a row of totals has no time.
-    if (
-      !/\d/.test(cells[time] ?? "") &&
-      (/^(?:total|sum|average|mean)/i.test(cells[0] ?? "") || !/\d/.test(line))
-    )
-      return true;
+    const isTotal = () => /^(?:total|sum|average|mean)/i.test(cells[0] ?? "");
+    if (!/\d/.test(cells[time] ?? "") && (isTotal() || !/\d/.test(line))) return true;
     if (cells.length <= Math.max(time, input, output) || cells.slice(header.length).some(Boolean))
       return false;
     sink.add(fieldsOf(cells), number);

@@ -47,14 +47,7 @@ function dayMs(day: string, first: string, place: () => string): number {
   throw new InputError(`${place()}: "${day}" may give the day or the month first; write dates as 2024-01-31`);
 }
 
-/** Unix time is told by its size: any date from 1973 on lies above these. */
-const EPOCH_UNITS = [
-  { from: 1e17, ms: 1e-6 },
-  { from: 1e14, ms: 1e-3 },
-  { from: 1e11, ms: 1 },
-  { from: 1e8, ms: 1000 },
-];
-
+/** Unix time is told by its size, in seconds down to nanoseconds: any date from 1973 on is above 10⁸ s. */
 export function epochUnitMs(time: number): number | undefined {
-  return EPOCH_UNITS.find(({ from }) => time >= from)?.ms;
+  return [1e-6, 1e-3, 1, 1000].find((unitMs) => time * unitMs >= 1e11);
 }
