@@ -56,6 +56,9 @@ export function parseYaml(text: string, path: string): Yaml {
   const lineCounter = new LineCounter();
   const lineAt = (offset: number) => lineCounter.linePos(offset).line;
   const refuse = (offset: number, problem: string) => new InputError(`${path}:${lineAt(offset)}: ${problem}`);
+  const fence = /^```/m.exec(plain);
+  if (fence)
+    throw refuse(fence.index, "this is a Markdown fence, not YAML; remove the lines that start with ```");
   try {
     const document = parseDocument(plain, {
       lineCounter,

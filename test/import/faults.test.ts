@@ -326,5 +326,10 @@ describe("runs under nested keys", () => {
   });
 });
 
+test("YAML that was pasted with its Markdown fence is refused for that", async () => {
+  const text = `\`\`\`yaml\n${readFileSync(`${FIXTURES}/traps/llm-d-report.yaml`, "utf8")}\`\`\`\n`;
+  await expect(pointsOf(text)).rejects.toThrow(/:1: this is a Markdown fence/);
+});
+
 test("Locust's statistics are refused by name", () =>
   expect(read(fault("locust_stats.csv"))).rejects.toThrow(/from Locust.*tune --url/));
