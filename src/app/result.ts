@@ -33,7 +33,7 @@ export interface TuneResult {
   readonly example: boolean;
 }
 
-export function resultOf(findings: Findings & { readonly cost?: Cost }, report: Report): TuneResult {
+export function resultOf(findings: Findings, report: Report): TuneResult {
   const { status, best, ties, bestProven, nearestMiss } = findings.answer;
   const named = ({ cell, evidence, point }: Ranked): Recommendation => ({ cell, evidence, point });
   return {

@@ -20,11 +20,6 @@ export type ToPod =
 export type FromPod =
   | { readonly holds: readonly string[]; readonly hasCode: boolean }
   | { readonly path: string; readonly data: string; readonly end?: number };
-export interface Archive {
-  readonly files: Readonly<Record<string, string>>;
-  /** A symbolic link, and the folder that it stands for. */
-  readonly links: Readonly<Record<string, string>>;
-}
 
 /** A pod whose tuner never comes gives its GPUs back. */
 const PATIENCE_MS = 15 * 60_000;
@@ -35,7 +30,7 @@ const LOG_PART_BYTES = 2 ** 20;
 
 const [mode, name = ""] = process.argv.slice(2);
 const home = dirname(fileURLToPath(import.meta.url));
-const [run, code] = [join(home, "run"), join(home, "slotune")];
+const [run, code] = [join(home, "run"), join(home, "runner.mjs")];
 
 function put(path: string, data: Buffer | string): void {
   fs.mkdirSync(dirname(path), { recursive: true });
@@ -48,15 +43,6 @@ function whole(path: string, make: (draft: string) => void): void {
   make(draft);
   fs.mkdirSync(dirname(path), { recursive: true });
   fs.renameSync(draft, path);
-}
-
-function unpack(packed: string, folder: string): void {
-  const { files, links }: Archive = JSON.parse(gunzipSync(Buffer.from(packed, "base64")).toString());
-  for (const [path, text] of Object.entries(files)) put(join(folder, path), text);
-  for (const [path, target] of Object.entries(links)) {
-    fs.mkdirSync(dirname(join(folder, path)), { recursive: true });
-    fs.symlinkSync(join(code, target), join(folder, path));
-  }
 }
 
 function filesIn(folder: string): string[] {
@@ -101,7 +87,8 @@ async function link(): Promise<void> {
   for await (const line of createInterface({ input: process.stdin })) {
     const message: ToPod | undefined = line ? JSON.parse(line) : undefined;
     if (!message) continue;
-    if ("code" in message) whole(code, (draft) => unpack(message.code, draft));
+    if ("code" in message)
+      whole(code, (draft) => put(draft, gunzipSync(Buffer.from(message.code, "base64"))));
     else if ("path" in message)
       whole(join(run, message.path), (draft) => put(draft, Buffer.from(message.data, "base64")));
     else setInterval(sendNews, POLL_MS, { ...message.received }, new Map());
@@ -116,9 +103,8 @@ async function start(): Promise<void> {
     if (performance.now() > PATIENCE_MS) throw new Error("no tuner has come to this pod");
     await sleep(POLL_MS);
   }
-  const runner = join(code, "0/dist/launch/runner/main.js");
-  process.argv.splice(1, 3, runner, run, name);
-  await import(pathToFileURL(runner).href);
+  process.argv.splice(1, 3, code, run, name);
+  await import(pathToFileURL(code).href);
 }
 
 await (mode === "link" ? link() : start());

@@ -33,7 +33,7 @@ export async function clearAway(
 
   const [job, progress] = [mailbox.job(), mailbox.progress()];
   if (job && progress && progress.stage !== "stopped") {
-    const { site, processes, members = site ? [{ site, processes }] : [] } = progress;
+    const { members = [] } = progress;
     const problems = await Promise.all(
       members.map((member) => stopEngine(job, member.site, member.processes ?? [])),
     );

@@ -63,9 +63,6 @@ export interface Progress {
   readonly members?: readonly { readonly site: Site; readonly processes?: readonly ProcessId[] }[];
   /** Of the trial that is running. */
   readonly phase?: Phase;
-  /** The one member, as release 0.1.0 wrote it. */
-  readonly site?: Site;
-  readonly processes?: readonly ProcessId[];
 }
 
 const SERVERS = "servers";
