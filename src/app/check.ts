@@ -1,10 +1,13 @@
 /** Holds a run's verdict against production's metrics. Nothing is written. */
+import { sum } from "d3-array";
 import { InputError } from "../domain/errors.js";
 import { counted, formatNumber } from "../domain/phrases.js";
 import { formatBound, parseSlo, type Slo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { otherName, type ProductionTraffic } from "../domain/traffic.js";
-import { NoTraffic, readTraffic } from "../import/prometheus/read-traffic.js";
+import { readHistory } from "../import/prometheus/read-history.js";
+import { connect, NoTraffic, readTraffic } from "../import/prometheus/read-traffic.js";
+import { accountFor } from "../judge/accounting.js";
 import { checkTerms, formatBounds, judgeProduction, type Outcome } from "../judge/production.js";
 import { type Drift, driftOf } from "../report/analysis/drift.js";
 import type { Findings } from "../report/analysis/findings.js";
@@ -27,6 +30,10 @@ export interface CheckResult {
     readonly from: string;
     readonly until: string;
     readonly requests: number;
+    /** An estimate of the requests that are in no histogram: delayed, lost, or sent during an outage. */
+    readonly unaccounted_requests: number;
+    /** Those that restarted, went down, or left without a successor. */
+    readonly lost_replicas: readonly string[];
     readonly peak_rate: number;
     readonly peak_until: string;
     readonly peak_replicas: number;
@@ -70,9 +77,10 @@ export async function checkRun(
       `${directory} is the bundled example, which says nothing about your server; check a run of your own`,
     );
   }
-  const { url, labels, model, window, until } = changes.prometheus ?? {};
+  const { url, tenant, labels, model, window, until } = changes.prometheus ?? {};
   const reading = {
     url: url ?? study.prometheus?.url,
+    tenant: tenant ?? study.prometheus?.tenant,
     labels: { ...study.prometheus?.labels, ...labels },
     model: model ?? servedNameOf(findings),
     window: window ?? DEFAULT_WINDOW,
@@ -89,7 +97,10 @@ export async function checkRun(
   }
 
   const { served, peak } = traffic;
-  const { status, checks, reasons } = judgeProduction(traffic, slo);
+  const prometheus = connect(reading, signal);
+  const account = accountFor(await readHistory(prometheus, traffic), served, slo);
+  const queryWarnings = [...new Set([...traffic.queryWarnings, ...prometheus.warnings])];
+  const { status, checks, reasons, warnings } = judgeProduction({ served, queryWarnings }, slo, account);
   const drift = driftOf(findings, served);
   const room = roomOf(findings, traffic, drift);
   const closed = (high: number) => (Number.isFinite(high) ? high : null);
@@ -102,6 +113,8 @@ export async function checkRun(
       from: traffic.from,
       until: traffic.until,
       requests: Math.round(served.requests),
+      unaccounted_requests: Math.round(sum(account.unaccounted, ({ requests }) => requests)),
+      lost_replicas: account.lostReplicas,
       peak_rate: peak.rate,
       peak_until: peak.until,
       peak_replicas: peak.replicas,
@@ -119,6 +132,8 @@ export async function checkRun(
     warnings: [
       ...otherName(traffic, findings.scenario.model),
       ...traffic.warnings,
+      ...warnings,
+      ...account.warnings,
       ...(status === "not-met" ? [] : missesAtPeak(traffic, slo)),
       ...advice(drift, room, traffic),
     ],

@@ -4,6 +4,12 @@ import { DURATION } from "./duration.js";
 
 export const prometheusSchema = z.strictObject({
   url: z.string().min(1).optional().describe("The address of its HTTP API, without /api/v1."),
+  tenant: z
+    .union([z.string(), z.number()])
+    .transform(String)
+    .pipe(z.string().regex(/^[!-~]+$/, "give the tenant's ID, which has no spaces"))
+    .optional()
+    .describe("The tenant of Mimir or Cortex, sent as X-Scope-OrgID."),
   window: z
     .string()
     .regex(DURATION, "give a time with its unit, such as 24h or 7d")

@@ -9,7 +9,7 @@ export interface Distribution {
   readonly bins: readonly Bin[];
   /** Of all the values in the bins. */
   readonly sum: number;
-  /** Requests of the replicas that do not report this figure. */
+  /** Requests that finished and are missing from this histogram. */
   readonly unseen: number;
 }
 
@@ -49,13 +49,47 @@ export interface ProductionTraffic {
   readonly busiestReplicaRate: number;
   /** The share of the time, since the window's first sample, in which no replica reported. */
   readonly silentShare: number;
-  /** Whether any replica reported at the window's end. */
-  readonly isCurrent: boolean;
-  /** Replicas that held requests all through the last span, and produced no token. */
-  readonly stalledReplicas: number;
   /** What Prometheus warned of beside its answers, which may then be partial. */
   readonly queryWarnings: readonly string[];
   readonly warnings: readonly string[];
+}
+
+/** What one replica has counted since it started. A counter that it does not report is absent. */
+export interface Counts {
+  readonly finished?: number;
+  /** The samples in its histograms of TTFT and of ITL, and the sum of the former. */
+  readonly firstTokens?: number;
+  readonly laterTokens?: number;
+  readonly ttftSeconds?: number;
+  /** As in `Served`. */
+  readonly failures?: number;
+  readonly aborts?: number;
+  /** HTTP replies: 2xx, 5xx or 429, and the other 4xx. */
+  readonly httpAnswers?: number;
+  readonly httpFailures?: number;
+  readonly httpRefusals?: number;
+}
+
+export interface Scrape extends Counts {
+  readonly time: number;
+  readonly running?: number;
+  readonly waiting?: number;
+}
+
+export interface ReplicaHistory {
+  readonly name: string;
+  /** Oldest first. The first may lie shortly before the window. */
+  readonly scrapes: readonly Scrape[];
+  /** The steps at which it was a target of Prometheus, and did not answer, oldest first. */
+  readonly downAt: ReadonlySet<number>;
+}
+
+/** The replicas' latest scrapes at each step from `start` to `end`. Times are in seconds since 1970. */
+export interface FleetHistory {
+  readonly start: number;
+  readonly end: number;
+  readonly stepSeconds: number;
+  readonly replicas: readonly ReplicaHistory[];
 }
 
 /** Resolves a length's 99.9th percentile, and is more than most trials send. */
@@ -64,6 +98,10 @@ const DRAWS = 2000;
 const OPEN_BIN_REACH = 2;
 /** A cache serves whole blocks, and this is vLLM's usual size. */
 const CACHE_BLOCK_TOKENS = 16;
+
+export function isoOf(seconds: number): string {
+  return new Date(seconds * 1000).toISOString().replace(/\.\d+/, "");
+}
 
 /** A model is often served without its owner's name. */
 export function isSameModel(a: string, b: string): boolean {

@@ -1,8 +1,9 @@
 /**
  * Whether an SLO held in production. A histogram gives bounds on a percentile and no more, so a term is met
  * only if its whole range is within the limit, and missed only if none of it is. Nothing is interpolated.
+ * A request that the histograms leave out (see accounting.ts) may have missed every limit, which widens the range.
  */
-import { max, min, sum } from "d3-array";
+import { max, sum } from "d3-array";
 import { counted, formatNumber, formatPercent } from "../domain/phrases.js";
 import type { Latency } from "../domain/point.js";
 import {
@@ -17,6 +18,7 @@ import {
 } from "../domain/slo.js";
 import { meanOf, type ProductionTraffic, type Served } from "../domain/traffic.js";
 import { type Bin, type Bounds, quantileBounds, shareAbove, totalOf } from "../math/histogram.js";
+import type { Account } from "./accounting.js";
 import { requestsNeeded } from "./confidence.js";
 
 export type Outcome = "met" | "not-met" | "unproven";
@@ -28,42 +30,53 @@ export interface TermCheck extends Bounds {
   readonly reason?: string;
 }
 
+/** What the engines counted, and the requests that are in none of their counts. */
+type Arrived = Served & Partial<Pick<Account, "unaccounted" | "stillWaiting">>;
+
 const UNBOUNDED = Number.POSITIVE_INFINITY;
 /** A few slow requests in a quiet window show no more than a few fast ones would. */
 const FEWEST_TO_MISS = 20;
+/** A histogram still gives a mean when it lacks this share of the requests, as at the edges of a window. */
+const NEGLIGIBLE_SHARE = 0.01;
 
 export function judgeProduction(
-  traffic: ProductionTraffic,
+  { served, queryWarnings }: Pick<ProductionTraffic, "served" | "queryWarnings">,
   slo: Slo,
-): { status: Outcome; checks: TermCheck[]; reasons: string[] } {
-  const { served, silentShare, stalledReplicas } = traffic;
-  const checks = checkTerms(served, slo);
-  const reasonsFor = (status: Outcome) =>
-    checks.flatMap((check) => (check.status === status && check.reason) || []);
-  const sent = Math.round(served.requests + served.failures);
-  const misses = reasonsFor("not-met");
-  if (misses.length > 0 && sent >= FEWEST_TO_MISS) return { status: "not-met", checks, reasons: misses };
+  account?: Account,
+): { status: Outcome; checks: TermCheck[]; reasons: string[]; warnings: string[] } {
+  const { unaccounted = [], stillWaiting, outages = [] } = account ?? {};
+  const counts = account?.served ?? served;
+  const checks = checkTerms({ ...counts, unaccounted, stillWaiting }, slo);
+  const withoutThem = checkTerms(counts, slo);
+  const reasonsFor = (status: Outcome, among: TermCheck[]) =>
+    among.flatMap((check) => (check.status === status && check.reason) || []);
+  const causes = unaccounted.map(({ cause }) => cause);
+  const sent = Math.round(counts.requests + counts.failures);
+  const misses = reasonsFor("not-met", checks);
+  if (misses.length > 0 && sent >= FEWEST_TO_MISS)
+    return { status: "not-met", checks, reasons: [...misses, ...outages, ...causes], warnings: [] };
 
-  const errorBudget = min(slo.terms, ({ kind, limit }) => (kind === "error_rate" ? limit : undefined)) ?? 0;
   const needed = Math.max(FEWEST_TO_MISS, requestsNeeded(slo));
+  const isAffected = checks.some(({ status }, i) => status !== withoutThem[i]?.status);
   const reasons = [
+    ...outages,
+    ...(isAffected ? causes : []),
     sent < needed &&
       `the window holds ${counted(sent, "request")}, and the SLO takes ${formatNumber(needed)} to show; give a longer --window`,
     ...misses,
-    ...reasonsFor("unproven"),
-    !traffic.isCurrent &&
-      "no replica was reporting at the end of the window; the servers or their scrape are down",
-    traffic.isCurrent &&
-      silentShare > errorBudget &&
-      `no replica reported for ${formatPercent(silentShare)} of the window, when requests may have failed; give a --window without that gap`,
-    stalledReplicas > 0 &&
-      `${counted(stalledReplicas, "replica")} held requests for the last ${traffic.peak.seconds} s and produced no token; look for a hung server`,
-    ...traffic.queryWarnings.map((warning) => `Prometheus's answer may be partial (${warning})`),
+    ...reasonsFor("unproven", withoutThem),
+    ...queryWarnings.map((warning) => `Prometheus's answer may be partial (${warning})`),
   ].filter((reason) => reason !== false);
-  return { status: reasons.length > 0 ? "unproven" : "met", checks, reasons };
+  const status = isAffected || reasons.length > 0 ? "unproven" : "met";
+  return {
+    status,
+    checks,
+    reasons,
+    warnings: isAffected ? [] : causes.map((cause) => `Counted as misses: ${cause}.`),
+  };
 }
 
-export function checkTerms(served: Served, slo: Slo): TermCheck[] {
+export function checkTerms(served: Arrived, slo: Slo): TermCheck[] {
   return slo.terms.map((term) => {
     const bounds = boundsOf(term, served, slo);
     const status = statusOf(term, bounds);
@@ -89,12 +102,16 @@ function statusOf(term: SloTerm, { low, high }: Bounds): Outcome {
 }
 
 /** An engine may or may not count a failed request among those that finished, so each bound assumes the worse. */
-function lostShare({ requests, failures, aborts }: Served): Bounds {
+function lostShare({ requests, failures, aborts, unaccounted = [] }: Arrived): Bounds {
   const lost = failures + aborts;
-  return { low: failures / (requests + lost || 1), high: lost / (Math.max(requests, lost) || 1) };
+  const absent = sum(unaccounted, (each) => each.requests);
+  return {
+    low: failures / (requests + lost || 1),
+    high: (lost + absent) / (Math.max(requests, lost) + absent || 1),
+  };
 }
 
-function boundsOf(term: SloTerm, served: Served, slo: Slo): Bounds {
+function boundsOf(term: SloTerm, served: Arrived, slo: Slo): Bounds {
   const lost = lostShare(served);
   const exactly = (value = Number.NaN) =>
     Number.isFinite(value) ? { low: value, high: value } : { low: 0, high: UNBOUNDED };
@@ -115,26 +132,40 @@ function boundsOf(term: SloTerm, served: Served, slo: Slo): Bounds {
     }
     case "latency": {
       const { latency, statistic } = term;
-      const bins = binsOf(served, latency);
-      if (statistic === "mean")
+      if (statistic === "mean") {
+        const bins = binsOf(served, latency).filter(({ low, high }) => low > 0 || high < UNBOUNDED);
         return exactly(isWhole(served, latency) ? meanOf({ ...served[latency], bins }) : undefined);
+      }
       // A request that was lost has missed every limit, whatever time the engine recorded for it.
       const share = statistic / 100;
       const worst = latency === "itl" ? share : share + lost.high;
-      return { low: quantileBounds(bins, share).low, high: quantileBounds(bins, worst).high };
+      const bins = binsOf(served, latency);
+      const waiting = latency === "ttft" || latency === "e2e" ? (served.stillWaiting ?? []) : [];
+      return {
+        low: quantileBounds([...bins, ...waiting], share).low,
+        high: quantileBounds(bins, worst).high,
+      };
     }
   }
 }
 
 function isWhole(served: Served, figure: Latency | "outputLengths"): boolean {
-  return served[figure].unseen === 0 && served[figure].bins.length > 0;
+  return unseenOf(served, figure) <= NEGLIGIBLE_SHARE * served.requests && served[figure].bins.length > 0;
+}
+
+function singleTokens({ outputLengths }: Served): number {
+  return totalOf(outputLengths.bins.filter(({ high }) => high <= 1));
+}
+
+function unseenOf(served: Served, figure: Latency | "outputLengths"): number {
+  // An output of one token has no gap between tokens.
+  return Math.max(0, served[figure].unseen - (figure === "itl" ? singleTokens(served) : 0));
 }
 
 function binsOf(served: Served, latency: Latency): Bin[] {
-  const { bins, unseen } = served[latency];
+  const [{ bins }, unseen] = [served[latency], unseenOf(served, latency)];
   // vLLM records a TPOT of 0 for an output of one token, which has none.
-  let undefinedOnes =
-    latency === "tpot" ? totalOf(served.outputLengths.bins.filter(({ high }) => high <= 1)) : 0;
+  let undefinedOnes = latency === "tpot" ? singleTokens(served) : 0;
   const seen = bins.map((bin) => {
     const taken = bin.low === 0 ? Math.min(bin.count, undefinedOnes) : 0;
     undefinedOnes -= taken;
@@ -171,10 +202,13 @@ function whyUnproven(term: SloTerm, figure: string, { low, high }: Bounds, serve
     term.kind === "tok_s_per_user" ? ["outputLengths" as const] : latencies.map(({ latency }) => latency);
   const lacking = needs.find((needed) => !isWhole(served, needed));
   if (lacking) {
-    const who = served[lacking].bins.length > 0 ? "some replicas do" : "the engine does";
+    const what = lacking === "outputLengths" ? "output lengths" : lacking;
+    const { bins, unseen } = served[lacking];
+    if (bins.length > 0)
+      return `some replicas did not report ${what}, which ${term.name} needs, for ${formatPercent(unseen / served.requests)} of the requests; keep it in the scrape of all of them, for the whole window`;
     const remedy =
       lacking === "tpot" ? "check a limit on itl with --slo, or upgrade it" : "keep it in the scrape";
-    return `${who} not report ${lacking === "outputLengths" ? "output lengths" : lacking}, which ${term.name} needs; ${remedy}`;
+    return `the engine does not report ${what}, which ${term.name} needs; ${remedy}`;
   }
   const withoutLosses = { ...served, failures: 0, aborts: 0 };
   if (statusOf(term, boundsOf(term, withoutLosses, slo)) === "met") {

@@ -65,11 +65,17 @@ export async function withProduction(
 }
 
 /** The flags that read the same traffic again, for as long as Prometheus keeps it. */
-export function productionFlags({ prometheus: { url, window, until, labels, model } = {} }: Study): string[] {
+export function productionFlags({
+  prometheus: { url, tenant, window, until, labels, model } = {},
+}: Study): string[] {
   const pairs = Object.entries(withModel(labels, model)).map((pair) => ["--label", pair.join("=")]);
-  return [["--prometheus", url], ["--window", window], ["--until", until], ...pairs].flatMap(
-    ([flag, value]) => (flag && value ? [flag, value] : []),
-  );
+  return [
+    ["--prometheus", url],
+    ["--tenant", tenant],
+    ["--window", window],
+    ["--until", until],
+    ...pairs,
+  ].flatMap(([flag, value]) => (flag && value ? [flag, value] : []));
 }
 
 async function subjectOf(study: Study, traffic: ProductionTraffic): Promise<Subject> {
@@ -140,7 +146,7 @@ function lengthDoubts(lengths: Distribution, atPeak: Distribution, noun: string)
     open[0] !== undefined &&
       `${formatPercent(totalOf(open) / totalOf(lengths.bins))} of ${noun} are past the last bucket, at ${formatNumber(open[0].low)} tokens; they are taken to be at most twice that.`,
     lengths.unseen > 0 &&
-      `The ${noun} of ${counted(Math.round(lengths.unseen), "request")} are left out: their replicas do not report lengths.`,
+      `The ${noun} of ${counted(Math.round(lengths.unseen), "request")} are left out: their replicas did not report them.`,
     peak > usual &&
       !sameLength(peak, usual, totalOf(atPeak.bins)) &&
       `At the peak, ${noun} averaged ${formatNumber(peak)} tokens, against ${formatNumber(usual)} over the window; to tune for the peak, give its time with --until and a short --window.`,

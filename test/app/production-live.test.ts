@@ -58,12 +58,19 @@ test.skipIf(!PROMTOOL)(
           fetch(`http://${targets[i % 2]}/generate`, { method: "POST", body: JSON.stringify(request) }),
         ),
       );
-    const source = ["--prometheus", prometheus.url, "--window", "10m"];
+    let firstScrapeMs = 0;
+    // The window reaches back to the first scrape, as any time before it would count as an outage.
+    const source = () => [
+      "--prometheus",
+      prometheus.url,
+      "--window",
+      `${Math.floor((Date.now() - firstScrapeMs) / 1000)}s`,
+    ];
     // On a busy host a scrape can time out, which is rightly unproven until the next one.
     const check = () =>
       pWaitFor(
         async () => {
-          const result = await tuneJson(cwd, "check", "run", ...source);
+          const result = await tuneJson(cwd, "check", "run", ...source());
           return (
             !result.reasons.some((reason) => reason.startsWith("no replica")) && pWaitFor.resolveWith(result)
           );
@@ -79,12 +86,14 @@ test.skipIf(!PROMTOOL)(
     await pWaitFor(async () => (await prometheus.ask("count(vllm:num_requests_running)")) === 2, {
       interval: 200,
     });
+    firstScrapeMs = Date.now();
+    await sleep(1000);
     for (const first of range(0, sent.length, 20)) await send(sent.slice(first, first + 20));
     await scraped(sent.length);
     await sleep(1000);
 
     const study = ["--slo", "ttft_p95<500", "--gpu", "h100", "--engine", "simulated", "--budget", 1];
-    const tuned = await tuneJson(cwd, ...study, ...source, "--out", "tuned");
+    const tuned = await tuneJson(cwd, ...study, ...source(), "--out", "tuned");
     const stored = (name) => JSON.parse(readFileSync(join(cwd, "tuned", name), "utf8"));
     const trace = stored("inputs/trace.json");
     const bucketOf = (length) => [10, 20, 50, 100, 200, 500, 1000, 2000].findIndex((edge) => length <= edge);

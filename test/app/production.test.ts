@@ -229,7 +229,7 @@ describe.skipIf(!PROMTOOL)("against a real Prometheus", () => {
       expect(JSON.parse(readFileSync(join(cwd, "run/inputs/prometheus.json"), "utf8")).peak.rate).toBeCloseTo(
         4,
       );
-      const result = await checkRun(join(cwd, "run"), { prometheus: { until: UNTIL } });
+      const result = await checkRun(join(cwd, "run"), { prometheus: { until: UNTIL, window: "20m" } });
       expect(result).toMatchObject({ status: "met", drifted: false, room: null });
       expect(result.drift).toHaveLength(5);
     });

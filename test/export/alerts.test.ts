@@ -28,7 +28,11 @@ const CASES = [
   [steady({}, 7.5), []],
   [steady({}, 9), ["SlotuneNearProvenRate"]],
   [steady({}, 11), ["SlotuneNearProvenRate", "SlotuneAboveProvenRate"]],
-  [steady({}, 11), ["SlotuneNearProvenRate", "SlotuneAboveProvenRate"], { release: "sglang" }],
+  [
+    steady({}, 11),
+    ["SlotuneNearProvenRate", "SlotuneAboveProvenRate", "SlotuneLatencyMissing"],
+    { release: "sglang" },
+  ],
   [(i) => steady({}, i === 20 ? 30 : 6)(), []],
   [(i) => ({ ...steady({}, 7)(), restarts: i === 15 && "vllm" }), []],
   [some({ ttftMs: 600 }, 4), []],
@@ -56,7 +60,7 @@ test.skipIf(!PROMTOOL)(
       "namespace=prod",
     );
     writeFileSync(join(cwd, "alerts.yaml"), body);
-    expect(parse(body).groups[0].rules).toHaveLength(9);
+    expect(parse(body).groups[0].rules).toHaveLength(14);
     await execa(PROMTOOL, ["check", "rules", "--lint=all", "--lint-fatal", "alerts.yaml"], { cwd });
 
     const tests = CASES.map(([minute, firing, { release, labels } = {}]) => {
@@ -87,7 +91,7 @@ test.skipIf(!PROMTOOL)(
         alertname: "SlotuneAboveProvenRate",
         exp_alerts: [
           {
-            exp_labels: { severity: "critical", instance: "a" },
+            exp_labels: { severity: "critical", namespace: "prod", instance: "a" },
             exp_annotations: { summary: "a serves 11 requests/s, past the 10 at which the SLO was proven." },
           },
         ],

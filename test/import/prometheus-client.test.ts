@@ -68,6 +68,34 @@ test("with a user, the token is its password; a path is kept; values that are no
   expect([...prometheus.warnings]).toEqual(["a store is down"]);
 });
 
+test("a partial answer of VictoriaMetrics is a warning", async () => {
+  const prometheus = new Prometheus(
+    await serve(({ url }) => success([], { isPartial: url.includes("lost") })),
+  );
+  await prometheus.at(1, "whole");
+  expect(prometheus.warnings.size).toBe(0);
+  await prometheus.at(1, "lost");
+  expect([...prometheus.warnings]).toEqual(["a storage node did not answer"]);
+});
+
+test("Mimir is told the tenant, and the user is told when it lacks one", async () => {
+  const url = await serve(({ headers }) =>
+    headers["x-scope-orgid"] === "team-a" ? success([{ metric: {}, value: [1, "7"] }]) : [401, "no org id\n"],
+  );
+  await expect(new Prometheus(url).at(1, "up")).rejects.toThrow(/name yours with --tenant/);
+  expect(await new Prometheus(url, undefined, "team-a").at(1, "up")).toEqual([{ labels: {}, value: 7 }]);
+});
+
+test("a redirect does not take the token to another server", async () => {
+  vi.stubEnv("PROMETHEUS_TOKEN", TOKEN);
+  const other = vi.fn(() => success([]));
+  const location = await serve(other);
+  await expect(new Prometheus(await serve(() => [307, "", { location }])).at(1, "up")).rejects.toThrow(
+    /HTTP 307/,
+  );
+  expect(other).not.toHaveBeenCalled();
+});
+
 test.skipIf(!PROMTOOL)(
   "a run reads through a gateway with the token, and neither stores nor shows it",
   async () => {

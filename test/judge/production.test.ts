@@ -28,9 +28,6 @@ function judged(slo, requests, served = {}) {
       aborts: 0,
       ...served,
     },
-    silentShare: 0,
-    isCurrent: true,
-    stalledReplicas: 0,
     queryWarnings: [],
   };
   const { status, reasons, checks } = judgeProduction(traffic, parseSlo(slo));

@@ -23,6 +23,9 @@ const vllm = {
   error: ['vllm:request_success_total{finished_reason="error"'],
   abort: ['vllm:request_success_total{finished_reason="abort"'],
   running: ["vllm:num_requests_running"],
+  waiting: ["vllm:num_requests_waiting"],
+  http: (status) =>
+    `http_requests_total{handler="/v1/chat/completions",method="POST",status="${Math.floor(status / 100)}xx"`,
 };
 const sglang = {
   edges: SGLANG,
@@ -35,6 +38,8 @@ const sglang = {
   hits: ['sglang:cached_tokens_total{cache_source="device"'],
   abort: ["sglang:num_aborted_requests_total"],
   running: ["sglang:num_running_reqs"],
+  waiting: ["sglang:num_queue_reqs"],
+  http: (status) => `sglang:http_responses_total{endpoint="/generate",method="POST",status_code="${status}"`,
 };
 const older = {
   ...vllm,
@@ -52,12 +57,15 @@ const RELEASES = {
   "vllm 0.10": { ...older, ...Object.fromEntries(["itl", "queries", "hits"].map(both)) },
 };
 
-/** Gives `record(request)`, `hold(requests)` and `read()`, which lists each series with its value. */
+/** The labels that Prometheus gives all the series of a target, without those that the engine adds to its own. */
+const ofTarget = ({ model_name, engine, ...labels }) => labels;
+const textOf = (labels) => Object.entries(labels).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+
+/** Gives `record(request)`, `generate(tokens)`, `reply(status)`, `hold(running, waiting)` and `read()`, which lists each series with its value. */
 export function createMeter(labels, release = "vllm") {
   const names = RELEASES[release];
   const values = new Map();
-  const text = Object.entries(labels).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
-  const add = (name, amount) => {
+  const add = (name, amount, text = textOf(labels)) => {
     const series = `${name}${name.includes("{") ? "," : "{"}${text.join(",")}}`;
     values.set(series, (values.get(series) ?? 0) + amount);
   };
@@ -87,29 +95,65 @@ export function createMeter(labels, release = "vllm") {
     count("hits", cached * times);
     for (const key of ["error", "abort"]) count(key, end === key ? times : 0);
   };
-  let held = 0;
-  const hold = (requests) => {
-    count("running", requests - held);
-    held = requests;
+  // As in the engines, the series of a status appears with its first reply.
+  const reply = (status, times) => add(names.http(status), times, textOf(ofTarget(labels)));
+  const generate = (tokens) => observe("itl", names.edges.gap, 0.02, tokens);
+  let held = [0, 0];
+  const hold = (running, waiting = 0) => {
+    count("running", running - held[0]);
+    count("waiting", waiting - held[1]);
+    held = [running, waiting];
   };
   record({}, 0);
   hold(0);
-  return { record, hold, read: () => [...values] };
+  return { record, generate, reply, hold, read: () => [...values] };
 }
 
 /**
- * One replica's series, as a list of scrapes a minute apart. `minute(i)` gives that minute's `requests`, as
- * [request, how many] pairs, and whether the replica is `down`, holds some (`held`), or `restarts` as some release.
+ * One replica's series, as a list of scrapes a minute apart, or `scrapesPerMinute` to a minute. `minute(i)` says what
+ * happens in that minute:
+ *
+ *   requests        [request, how many] pairs that finish
+ *   replies         HTTP replies, as { status: how many }
+ *   tokens          tokens of the requests that do not finish
+ *   held, waiting   the requests that run and that wait
+ *   restarts        the release that it restarts as
+ *   down            it is not scraped: true if it is no target, and "failing" if it is one and `up` is 0
+ *   without         matches the series that are missing from the scrape
  */
-export function scrapesOf({ labels, release = "vllm", minutes, minute }) {
+export function scrapesOf({
+  labels,
+  release = "vllm",
+  minutes,
+  minute,
+  scrapesPerMinute = 1,
+  withUp = false,
+}) {
   let meter = createMeter(labels, release);
-  const scrapes = [meter.read()];
+  const up = `up{${textOf(ofTarget(labels))}}`;
+  const scrape = ({ down, without }) => {
+    if (down) return down === "failing" ? [[up, 0]] : [];
+    return [...meter.read().filter(([series]) => !without?.test(series)), ...(withUp ? [[up, 1]] : [])];
+  };
+  const scrapes = [scrape(minute(0))];
   for (let i = 0; i < minutes; i++) {
-    const { requests = [], restarts, down, held = 0 } = minute(i);
+    const {
+      requests = [],
+      replies = {},
+      tokens = 0,
+      restarts,
+      held = 0,
+      waiting = 0,
+      ...visibility
+    } = minute(i);
     if (restarts) meter = createMeter(labels, restarts);
-    for (const [request, times] of requests) meter.record(request, times);
-    meter.hold(held);
-    scrapes.push(down ? [] : meter.read());
+    for (let part = 0; part < scrapesPerMinute; part++) {
+      for (const [request, times] of requests) meter.record(request, times / scrapesPerMinute);
+      for (const [status, times] of Object.entries(replies)) meter.reply(status, times / scrapesPerMinute);
+      meter.generate(tokens / scrapesPerMinute);
+      meter.hold(held, waiting);
+      scrapes.push(scrape(visibility));
+    }
   }
   return scrapes;
 }

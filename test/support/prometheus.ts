@@ -60,17 +60,19 @@ export async function startPrometheus({ replicas = [], targets = [] }) {
 function openMetricsOf(replica) {
   const first = Date.parse(replica.until) / 1000 - 60 * replica.minutes;
   return scrapesOf(replica).flatMap((scrape, i) =>
-    scrape.map(([series, value]) => `${series} ${value} ${first + 60 * i}\n`),
+    scrape.map(
+      ([series, value]) => `${series} ${value} ${first + (60 * i) / (replica.scrapesPerMinute ?? 1)}\n`,
+    ),
   );
 }
 
 /** A folder with a run, `run`, that proved 10 requests/s of 150 tokens in and 30 out. */
-export async function provenRun(model, slo = "ttft_p95<500") {
+export async function provenRun(model, slo = "ttft_p95<500", cwd = scratch()) {
   const header =
     "model,input_len,output_len,tp,request_rate,ttft_p95_ms,ttft_mean_ms,tpot_p90_ms,e2e_mean_ms";
   const rows = ["150,30,1,10,200,90,30,700", "150,30,1,20,9000,4000,90,9000"];
   const cell = `"${model.replaceAll('"', '""')}"`;
-  const cwd = scratch({ "results.csv": [header, ...rows.map((row) => `${cell},${row}`)].join("\n") });
+  writeFileSync(join(cwd, "results.csv"), [header, ...rows.map((row) => `${cell},${row}`)].join("\n"));
   const { exitCode, stderr } = await tune(cwd, "results.csv", "--slo", slo, "--out", "run");
   if (exitCode !== 0) throw new Error(`The run proved nothing (exit ${exitCode}): ${stderr}`);
   return cwd;

@@ -1,4 +1,5 @@
 /** Prometheus's HTTP API. The token comes from the environment, and goes nowhere but into a request's header. */
+import { groups } from "d3-array";
 import { z } from "zod";
 import { codeOf, InputError, messageOf } from "../../domain/errors.js";
 import { redact } from "../../io/secrets.js";
@@ -19,6 +20,8 @@ const replySchema = z.discriminatedUnion("status", [
   z.object({
     status: z.literal("success"),
     warnings: z.array(z.string()).default([]),
+    /** VictoriaMetrics sets this, in place of a warning, when a storage node did not answer. */
+    isPartial: z.boolean().optional(),
     data: z.object({
       result: z.array(
         z.object({
@@ -36,6 +39,11 @@ export interface Sample {
   readonly value: number;
 }
 
+export interface Series {
+  readonly labels: Labels;
+  readonly points: readonly (readonly [time: number, value: number])[];
+}
+
 /** Times are in seconds since 1970. */
 export class Prometheus {
   /** What it said beside its answers, such as that a store behind it was down. */
@@ -47,6 +55,8 @@ export class Prometheus {
   constructor(
     readonly url: string,
     private readonly signal?: AbortSignal,
+    /** Mimir and Cortex need it. */
+    private readonly tenant?: string,
   ) {
     if (/[@?#]/.test(url)) {
       throw new InputError(
@@ -79,19 +89,23 @@ export class Prometheus {
     );
   }
 
-  /** The values of a query that gives one series, at every step back from `end`, oldest first. */
-  async over(start: number, end: number, step: number, query: string): Promise<[number, number][]> {
-    const parts: [number, number][][] = [];
+  /** Each series with its values at every step back from `end`, oldest first. */
+  async over(start: number, end: number, step: number, query: string): Promise<Series[]> {
+    const parts = [];
     for (let last = end; last >= start; last -= MOST_STEPS * step) {
       const steps = Math.min(MOST_STEPS - 1, Math.floor((last - start) / step));
-      const [series] = await this.ask("query_range", { query, start: last - steps * step, end: last, step });
-      parts.unshift(series?.values ?? []);
+      parts.unshift(await this.ask("query_range", { query, start: last - steps * step, end: last, step }));
     }
-    return parts.flat().filter(([, value]) => Number.isFinite(value));
+    return groups(parts.flat(), ({ metric }) => JSON.stringify(metric)).map(([, pieces]) => ({
+      labels: pieces[0]?.metric ?? {},
+      points: pieces.flatMap(({ values }) => values).filter(([, value]) => Number.isFinite(value)),
+    }));
   }
 
   private async ask(path: string, parameters: Record<string, string | number>) {
     const { status, text } = await this.get(path, parameters);
+    if (status >= 400 && /no org id/i.test(text))
+      throw new InputError(`${this.url} keeps the metrics of several tenants; name yours with --tenant`);
     if (status === 401 || status === 403) {
       const remedy = this.token
         ? `check the token in ${TOKEN_VARIABLE}, and that it may run queries`
@@ -114,6 +128,7 @@ export class Prometheus {
       );
     }
     for (const warning of reply.warnings) this.warnings.add(this.quoted(warning));
+    if (reply.isPartial) this.warnings.add("a storage node did not answer");
     return reply.data.result;
   }
 
@@ -121,7 +136,10 @@ export class Prometheus {
     const query = new URLSearchParams(Object.entries(parameters).map(([key, value]) => [key, `${value}`]));
     try {
       const response = await fetch(`${this.api}/${path}?${query}`, {
-        headers: this.token ? { authorization: this.credentials.join(" ") } : {},
+        headers: {
+          ...(this.token && { authorization: this.credentials.join(" ") }),
+          ...(this.tenant && { "x-scope-orgid": this.tenant }),
+        },
         // A redirect would be to a login page, or take the token elsewhere.
         redirect: "manual",
         signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(this.signal ? [this.signal] : [])]),

@@ -1,10 +1,10 @@
 /** Reads one model's traffic over a window: which series are its own, what they served, and when the most. */
-import { greatest, max, pairs, rollups, sum } from "d3-array";
+import { greatest, max, rollups } from "d3-array";
 import { durationMs } from "../../domain/duration.js";
 import { InputError } from "../../domain/errors.js";
 import { counted, shellLine } from "../../domain/phrases.js";
 import type { PrometheusConfig } from "../../domain/prometheus-schema.js";
-import { isSameModel, type ProductionTraffic } from "../../domain/traffic.js";
+import { isoOf, isSameModel, type ProductionTraffic } from "../../domain/traffic.js";
 import { clamp } from "../../math/stats.js";
 import { Prometheus, type Sample } from "./client.js";
 import {
@@ -16,7 +16,6 @@ import {
   over,
   PEAK_SECONDS,
   replicaRates,
-  stalledReplicas,
 } from "./promql.js";
 import { readServed, totalOf } from "./served.js";
 
@@ -34,15 +33,16 @@ export interface Reading extends PrometheusConfig {
   readonly likelyModel?: string;
 }
 
+export function connect({ url, tenant }: PrometheusConfig, signal?: AbortSignal): Prometheus {
+  if (url !== undefined) return new Prometheus(url, signal, tenant);
+  throw new InputError("no Prometheus is named; add --prometheus URL, or url under prometheus in the study");
+}
+
 export async function readTraffic(reading: Reading, signal?: AbortSignal): Promise<ProductionTraffic> {
-  if (reading.url === undefined)
-    throw new InputError(
-      "no Prometheus is named; add --prometheus URL, or url under prometheus in the study",
-    );
+  const prometheus = connect(reading, signal);
   const seconds = Math.floor(durationMs(reading.window) / 1000);
   if (seconds < 1 || seconds > WINDOW_DAYS * 86_400)
     throw new InputError(`the window is ${reading.window}; give --window from 1s to ${WINDOW_DAYS}d`);
-  const prometheus = new Prometheus(reading.url, signal);
   const until = reading.until === undefined ? undefined : secondsAt(reading.until);
   const now = await prometheus.now();
   if (until !== undefined && until > now)
@@ -58,20 +58,17 @@ export async function readTraffic(reading: Reading, signal?: AbortSignal): Promi
   const span = Math.min(PEAK_SECONDS, seconds);
   const step = clamp(Math.floor(seconds / STEP.fewest), 1, STEP.mostSeconds);
   const rates = replicaRates(span, labels);
-  const [fleet, busiest, replicas, stalled] = await Promise.all([
-    prometheus.over(start + span, end, step, `sum(${rates})`),
-    prometheus.over(start + span, end, step, `max(${rates})`),
-    prometheus.over(start, end, step, `count(count ${BY_REPLICA} (${anyName("e2e", "_count", labels)}))`),
-    prometheus.at(end, stalledReplicas(span, labels)),
+  const pointsOf = async (from: number, query: string) =>
+    (await prometheus.over(from, end, step, query))[0]?.points ?? [];
+  const [fleet, busiest, replicas] = await Promise.all([
+    pointsOf(start + span, `sum(${rates})`),
+    pointsOf(start + span, `max(${rates})`),
+    pointsOf(start, `count(count ${BY_REPLICA} (${anyName("e2e", "_count", labels)}))`),
   ]);
   const served = await readServed(prometheus, labels, end, seconds);
   const [peakEnd, rate] = greatest(fleet, ([, value]) => value) ?? [end, served.requests / seconds];
   const inPeak = replicas.filter(([time]) => time > peakEnd - span && time <= peakEnd);
-
-  const times = replicas.map(([time]) => time);
-  const [first = start, last = start] = [times[0], times.at(-1)];
-  const isCurrent = end - last < step;
-  const silent = sum(pairs(times), ([before, after]) => after - before - step) + (isCurrent ? 0 : end - last);
+  const first = replicas[0]?.[0] ?? start;
   return {
     model,
     labels,
@@ -86,9 +83,7 @@ export async function readTraffic(reading: Reading, signal?: AbortSignal): Promi
       served: span === seconds ? served : await readServed(prometheus, labels, peakEnd, span),
     },
     busiestReplicaRate: max(busiest, ([, value]) => value) ?? rate,
-    silentShare: silent / Math.max(step, end - first),
-    isCurrent,
-    stalledReplicas: stalled.length,
+    silentShare: Math.max(0, 1 - replicas.length / ((end - first) / step + 1)),
     queryWarnings: [...prometheus.warnings],
     warnings: [
       first - start > span &&
@@ -153,8 +148,4 @@ function secondsAt(time: string): number {
   if (Number.isNaN(ms))
     throw new InputError(`--until ${time} is not a time with its zone; give one such as 2026-03-02T18:00Z`);
   return ms / 1000;
-}
-
-function isoOf(seconds: number): string {
-  return new Date(seconds * 1000).toISOString().replace(/\.\d+/, "");
 }

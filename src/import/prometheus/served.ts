@@ -4,7 +4,7 @@ import { LATENCIES } from "../../domain/point.js";
 import type { Distribution, Served } from "../../domain/traffic.js";
 import { binsOfCumulative, pooled } from "../../math/histogram.js";
 import type { Prometheus, Sample } from "./client.js";
-import { type Figure, type Labels, over, type Part, REPLICA_LABELS } from "./promql.js";
+import { type Figure, type Labels, over, type Part, replicaOf } from "./promql.js";
 
 const HISTOGRAMS = ["promptLengths", "outputLengths", ...LATENCIES] as const;
 const COUNTERS = ["failures", "aborts", "cacheQueries", "cacheHits"] as const;
@@ -57,13 +57,17 @@ function distributionOf(buckets: Sample[], sums: Sample[], finished: Sample[], s
     Number((Number(labels.le?.replace("Inf", "Infinity")) * scale).toPrecision(12));
   const series = group(buckets, ({ labels }) => JSON.stringify({ ...labels, le: undefined }));
   const bins = [...series.values()].flatMap((edges) => binsOfCumulative(rollup(edges, totalOf, edgeOf)));
-  const reporting = new Set(buckets.map(replicaOf));
-  const unseen = totalOf(finished.filter((sample) => !reporting.has(replicaOf(sample))));
+  const counted = rollup(
+    buckets.filter((sample) => edgeOf(sample) === Number.POSITIVE_INFINITY),
+    totalOf,
+    replicaOf,
+  );
+  // Counts are extrapolated, so a shortfall of less than one request means nothing.
+  const shortfalls = [...rollup(finished, totalOf, replicaOf)].map(
+    ([replica, total]) => total - (counted.get(replica) ?? 0),
+  );
+  const unseen = sum(shortfalls.filter((shortfall) => shortfall >= 1));
   return { bins, sum: totalOf(sums) * scale, unseen };
-}
-
-function replicaOf({ labels }: Sample): string {
-  return JSON.stringify(REPLICA_LABELS.map((name) => labels[name]));
 }
 
 export function totalOf(samples: readonly Sample[]): number {
