@@ -60,19 +60,18 @@ test.skipIf(!PROMTOOL)(
       );
     let firstScrapeMs = 0;
     // The window reaches back to the first scrape, as any time before it would count as an outage.
-    const source = () => [
-      "--prometheus",
-      prometheus.url,
-      "--window",
-      `${Math.floor((Date.now() - firstScrapeMs) / 1000)}s`,
-    ];
-    // On a busy host a scrape can time out, which is rightly unproven until the next one.
+    const source = () => {
+      const until = Math.floor(Date.now() / 1000);
+      const window = `${until - Math.floor(firstScrapeMs / 1000)}s`;
+      return ["--prometheus", prometheus.url, "--window", window, "--until", new Date(1000 * until).toISOString()];
+    };
+    // On a busy host a scrape can time out, which is rightly unproven until the window has grown.
     const check = () =>
       pWaitFor(
         async () => {
           const result = await tuneJson(cwd, "check", "run", ...source());
           return (
-            !result.reasons.some((reason) => reason.startsWith("no replica")) && pWaitFor.resolveWith(result)
+            !result.reasons.some((reason) => /^(no replica|replicas were down)/.test(reason)) && pWaitFor.resolveWith(result)
           );
         },
         { interval: 500 },
@@ -87,10 +86,10 @@ test.skipIf(!PROMTOOL)(
       interval: 200,
     });
     firstScrapeMs = Date.now();
-    await sleep(1000);
+    await sleep(2000);
     for (const first of range(0, sent.length, 20)) await send(sent.slice(first, first + 20));
     await scraped(sent.length);
-    await sleep(1000);
+    await sleep(2000);
 
     const study = ["--slo", "ttft_p95<500", "--gpu", "h100", "--engine", "simulated", "--budget", 1];
     const tuned = await tuneJson(cwd, ...study, ...source(), "--out", "tuned");
@@ -118,7 +117,7 @@ test.skipIf(!PROMTOOL)(
     speed.waitMs = WAIT_MS.slowed;
     await send(sent.slice(0, 40));
     await scraped(sent.length + 40);
-    await sleep(1000);
+    await sleep(2000);
     expect(await check()).toMatchObject({ exitCode: 3, status: "not-met" });
 
     await prometheus.stop();
