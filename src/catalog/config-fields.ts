@@ -1,5 +1,5 @@
 /** The fields of a Hugging Face config.json that are understood, under the names that model families give them. */
-import { isPlainObject } from "es-toolkit";
+import { isPlainObject, omitBy } from "es-toolkit";
 
 export type Config = Readonly<Record<string, unknown>>;
 
@@ -8,6 +8,7 @@ const FIELDS = {
   hidden: "hidden_size n_embd n_embed d_model",
   vocab: "vocab_size padded_vocab_size",
   positions: "max_position_embeddings n_positions max_seq_len seq_length",
+  tied: "tie_word_embeddings",
   layerKinds: "layer_types layers_block_type hybrid_override_pattern",
   blocks: "block_configs",
 
@@ -73,6 +74,8 @@ const HARMLESS = new RegExp(
   [
     "norm|eps|bias|drop|_act|rope|rotary|scal|multiplier|loss|coef|dtype|fp32|softcap|init|time_step|sink|implementation",
     "router|routing|topk_|expert_group|mtp|nextn|^output_|kernels$|overlap|chunk_size$|gate_type|hash_layers",
+    // Notes that tools leave, and the settings of a tokenizer or a chat template.
+    "compressor$|^compression_config$|conversation|template|_token(_ids?)?$|_(version|path)$",
     "vision|image|video|audio|projector|bidirectional",
     "^(max_window_layers|parallel_attn|multi_query_attention|attn_config|word_embed_proj_dim|vocab_size_per_layer_input)$",
   ].join("|"),
@@ -87,6 +90,14 @@ export function isSize(value: unknown): value is number {
   return typeof value === "number" && value > 0 && Number.isFinite(value);
 }
 
+/** Adds each default whose field the config does not state under any of its names. */
+export function withDefaults(config: Config, defaults: Config): Config {
+  const spellings = Object.values(FIELDS).map((names) => names.split(" "));
+  const isStated = (name: string) =>
+    (spellings.find((names) => names.includes(name)) ?? [name]).some((each) => each in config);
+  return { ...omitBy(defaults, (_, name) => isStated(String(name))), ...config };
+}
+
 /** Each accessor gives the value of the first of a field's names that holds one of its type. */
 export function fieldsOf(config: Config) {
   const names = (field: Field) => FIELDS[field].split(" ");
@@ -97,6 +108,8 @@ export function fieldsOf(config: Config) {
     flag: (field: Field) => values(field).find((value) => typeof value === "boolean"),
     text: (field: Field) => values(field).find((value) => typeof value === "string"),
     list: (field: Field): readonly unknown[] | undefined => values(field).find(Array.isArray),
+    /** A null counts: it asks for the value that follows from other fields. */
+    has: (field: Field) => names(field).some((name) => name in config),
     /** The name under which this config states it. */
     nameOf: (field: Field) =>
       names(field).find((name) => config[name] != null) ?? (names(field)[0] as string),

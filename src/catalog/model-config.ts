@@ -1,7 +1,16 @@
-/** Reads a Hugging Face config.json layer by layer. What it does not understand it refuses, and never guesses. */
+/** Reads a Hugging Face config.json layer by layer. What it does not understand it refuses, and what it has to guess it names. */
 import { groups, max, sum } from "d3-array";
 import { isPlainObject, range } from "es-toolkit";
-import { type Config, type Fields, fieldsOf, isSize, section, unknownFields } from "./config-fields.js";
+import {
+  type Config,
+  type Fields,
+  fieldsOf,
+  isSize,
+  section,
+  unknownFields,
+  withDefaults,
+} from "./config-fields.js";
+import { defaultsOf } from "./family-defaults.js";
 import { type AttentionKind, attentionOf, expertsOf, recurrentOf } from "./layers.js";
 import type { ModelShape } from "./model-spec.js";
 
@@ -21,21 +30,40 @@ interface Layer {
 
 /** Families whose MLP has an up and a down matrix but no gate. */
 const UNGATED = /^(gpt2|gptj|gpt_neox|gpt_bigcode|starcoder2|opt|bloom|falcon|mpt|phi|nemotron|nemotron_h)$/;
-/** One layer in this many attends to everything, in families whose configs may not say so. */
-const FULL_PERIODS: readonly (readonly [family: RegExp, period: number])[] = [
-  [/^gemma2/, 2],
-  [/^gemma3/, 6],
-  [/^(llama4|qwen3_next)/, 4],
-];
 /** The letters of Nemotron-H's pattern. */
 const LETTERS: Readonly<Record<string, string>> = { M: "mamba", "*": "attention", "-": "mlp", E: "moe" };
-/** For a config that omits it: the embeddings are a small part of any model that needs a GPU. */
+/** The guess where neither the config nor its family gives one. */
 const DEFAULT_VOCAB = 32_000;
 const MOST_LAYERS = 10_000;
 
+/** A multimodal model nests its language model. */
+function languageModelOf(whole: Config): Config {
+  const stated = { ...whole, ...section(whole, "text_config"), ...section(whole, "llm_config") };
+  return withDefaults(stated, defaultsOf(stated.model_type));
+}
+
+/** What `shapeOfConfig` assumes for the fields that neither the config nor its family gives, each as "name = value". */
+export function guessesIn(whole: Config): string[] {
+  const shape = shapeOfConfig(whole);
+  if ("fields" in shape) return [];
+  const { has, size, list } = fieldsOf(languageModelOf(whole));
+  const { hidden, heads, mlp, experts } = shape;
+  const isSearched = list("blocks") !== undefined;
+  const isGrouped = !size("kvRank") && !size("outputRank") && !isSearched;
+  const guesses = {
+    vocab_size: !size("vocab") && shape.vocab,
+    tie_word_embeddings: !has("tied") && "false",
+    num_key_value_heads: isGrouped && !has("kvHeads") && shape.kvHeads,
+    intermediate_size: !isSearched && !has("intermediate") && mlp.intermediate,
+    head_dim: !has("headDim") && hidden / heads,
+    num_experts_per_tok: !size("activeExperts") && experts?.active,
+    moe_intermediate_size: !size("expertWidth") && experts?.intermediate,
+  };
+  return Object.entries(guesses).flatMap(([name, value]) => (value ? `${name} = ${value}` : []));
+}
+
 export function shapeOfConfig(whole: Config): ModelShape | Refusal {
-  // A multimodal model nests its language model.
-  const config = { ...whole, ...section(whole, "text_config"), ...section(whole, "llm_config") };
+  const config = languageModelOf(whole);
   const fields = fieldsOf(config);
   const { size, list, text, nameOf } = fields;
   const kinds =
@@ -75,7 +103,7 @@ export function shapeOfConfig(whole: Config): ModelShape | Refusal {
     kvHeads: max(attending, (kind) => kind.kvHeads) ?? kvHeads,
     vocab: size("vocab") ?? DEFAULT_VOCAB,
     maxPositions: maxPositionsOf(size("positions"), section(config, "rope_scaling")),
-    tiedEmbeddings: (config.tie_word_embeddings ?? /^(gemma|gpt2)/.test(fields.family)) === true,
+    tiedEmbeddings: fields.flag("tied") === true,
     attention: groups(attending, (kind) => JSON.stringify(kind)).map(([, alike]) => ({
       ...attentionOf(fields, widths, alike[0] as AttentionKind),
       layers: alike.length,
@@ -99,7 +127,7 @@ function layerAt(
 ): Layer {
   const { size, flag, list, family } = fields;
   const window = flag("usesWindow") === false ? undefined : size("window");
-  const period = size("fullPeriod") ?? FULL_PERIODS.find(([name]) => name.test(family))?.[1];
+  const period = size("fullPeriod");
   const isFull = period ? (index + 1) % period === 0 : window === undefined;
   const implied = isFull ? "attention" : size("linearKeyDim") ? "linear" : "sliding";
   const kind = String(kinds?.[index] ?? implied);
@@ -149,7 +177,10 @@ function maxPositionsOf(stated: number | undefined, scaling: Config): number | u
 }
 
 function formatsOf(config: Config, hasExperts: boolean): Partial<ModelShape> {
-  const quantisation = section(config, "quantization_config");
+  const quantisation = {
+    ...section(config, "compression_config"),
+    ...section(config, "quantization_config"),
+  };
   const method = quantisation.quant_algo ?? quantisation.quant_method;
   const group = section(section(quantisation, "config_groups"), "group_0");
   const bits = [quantisation.bits, quantisation.w_bit, section(group, "weights").num_bits].find(isSize);

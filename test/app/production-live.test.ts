@@ -63,7 +63,14 @@ test.skipIf(!PROMTOOL)(
     const source = () => {
       const until = Math.floor(Date.now() / 1000);
       const window = `${until - Math.floor(firstScrapeMs / 1000)}s`;
-      return ["--prometheus", prometheus.url, "--window", window, "--until", new Date(1000 * until).toISOString()];
+      return [
+        "--prometheus",
+        prometheus.url,
+        "--window",
+        window,
+        "--until",
+        new Date(1000 * until).toISOString(),
+      ];
     };
     // On a busy host a scrape can time out, which is rightly unproven until the window has grown.
     const check = () =>
@@ -71,7 +78,8 @@ test.skipIf(!PROMTOOL)(
         async () => {
           const result = await tuneJson(cwd, "check", "run", ...source());
           return (
-            !result.reasons.some((reason) => /^(no replica|replicas were down)/.test(reason)) && pWaitFor.resolveWith(result)
+            !result.reasons.some((reason) => /^(no replica|replicas were down)/.test(reason)) &&
+            pWaitFor.resolveWith(result)
           );
         },
         { interval: 500 },
