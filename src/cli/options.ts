@@ -125,6 +125,7 @@ const DEFINITIONS = {
   name: ["--name <name>", "of the Deployment or the service"],
   container: ["--container <name>", "the container or service, where a file has several servers"],
   prometheus: ["--prometheus <url>", "read production's metrics; a token goes in PROMETHEUS_TOKEN"],
+  tenant: ["--tenant <id>", "the tenant of Mimir or Cortex"],
   window: ["--window <time>", "how much history to read (default: 24h, and 1h for check)", time],
   until: ["--until <time>", "the end of the window, such as 2026-03-02T18:00Z (default: now)"],
   label: [

@@ -21,7 +21,7 @@ const WORKLOAD: FlagName[] = [
 ];
 const TRAFFIC: FlagName[] = ["rate", "concurrency", "requests"];
 const PICKING: FlagName[] = ["where", "set", "column"];
-const PRODUCTION: FlagName[] = ["prometheus", "window", "until", "label"];
+const PRODUCTION: FlagName[] = ["prometheus", "tenant", "window", "until", "label"];
 const ENGINE: FlagName[] = ["engine", "engineArgs", "engineConfig"];
 const SIZING: FlagName[] = ["baseline", "demand", "gpuPrice"];
 const TOLERANCES: FlagName[] = ["tolerance", "metricTolerance"];

@@ -55,7 +55,13 @@ export function studyFromFlags(flags: Flags, paths: readonly string[] = []): Stu
     trial: { endpoint: flags.endpoint, request_timeout: flags.timeout, soak: flags.soak },
     parallel: flags.parallel,
     launcher: launcherOf(flags),
-    prometheus: { url: flags.prometheus, window: flags.window, until: flags.until, labels: flags.label },
+    prometheus: {
+      url: flags.prometheus,
+      tenant: flags.tenant,
+      window: flags.window,
+      until: flags.until,
+      labels: flags.label,
+    },
     columns: flags.column,
     budget: flags.budget,
     trust: {
