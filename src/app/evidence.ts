@@ -1,10 +1,11 @@
 /** Which of a run's measurements may decide its answer. */
-import { setupKey } from "../domain/cell.js";
+import { cellKey, setupKey } from "../domain/cell.js";
 import type { Measurement } from "../domain/measurement.js";
 import type { Slo } from "../domain/slo.js";
-import { type Judgement, judgeAll } from "../judge/judge.js";
+import { failed, type Judgement, judgeAll } from "../judge/judge.js";
 import type { RunData } from "../store/directory.js";
 import { currentMeasurements, measurementsOf, passed, type State, type Told } from "../store/state.js";
+import { stressFailuresOf } from "../store/stress-failures.js";
 import type { Evidence } from "../study/trial-source.js";
 import { withAnswersJudged } from "./answer-check.js";
 
@@ -14,7 +15,13 @@ export function allMeasurements(run: RunData, state: State, slo: Slo): Measureme
 }
 
 export function judgeEvidence(run: RunData, state: State, slo: Slo): Judgement[] {
-  const judgements = judgeAll(run.source.weigh(evidenceOf(state, slo)).contenders, slo);
+  const broken = stressFailuresOf(state);
+  const judgements = judgeAll(run.source.weigh(evidenceOf(state, slo)).contenders, slo).map((judgement) => {
+    const message = broken.size > 0 ? broken.get(cellKey(judgement.point)) : undefined;
+    return message === undefined
+      ? judgement
+      : failed(judgement, message.replace(/^It/, "it").replace(/\.$/, ""));
+  });
   return withAnswersJudged(judgements, state, slo).map((judgement) =>
     judgement.result === "pass" && hasUnreadRepeats(run, judgement)
       ? { ...judgement, result: "likely", reasons: ["the table has repeats of it that no trial has read"] }

@@ -101,6 +101,7 @@ export function progressView(): { show(progress: Watched): void; end(): void } {
 }
 
 function phaseText(phase: Phase | undefined): string {
+  if (phase?.name === "stressing") return `sending ${phase.what}`;
   if (phase?.name !== "measuring") return phase?.name ?? "running";
   return `measuring ${formatNumber(phase.done)}${phase.total ? ` of ${formatNumber(phase.total)}` : " requests"}`;
 }

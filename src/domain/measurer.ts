@@ -16,7 +16,7 @@ export interface Trial<Given = Setup> {
   readonly repeat?: number;
   /** How many requests the search wants measured. A measurer may ignore it. */
   readonly requests?: number;
-  /** It is part of a proof, or a verification, so the study's soak applies. */
+  /** It is part of a proof, or a verification, so it lasts for five minutes or the study's soak. */
   readonly proof?: boolean;
   /** How slotune's own measurers check the server's answers. Another measurer may state `divergence` in its point. */
   readonly answers?: AnswersRequest;
@@ -25,6 +25,7 @@ export interface Trial<Given = Setup> {
 /** What a trial is doing. `done` and `total` count requests. */
 export type Phase =
   | { readonly name: "queued" | "starting" | "warming" | "checking" | "evaluating" }
+  | { readonly name: "stressing"; readonly what: string }
   | { readonly name: "measuring"; readonly done: number; readonly total?: number };
 export type OnPhase = (phase: Phase) => void;
 
@@ -44,6 +45,8 @@ export interface Failure extends Durations {
   /** What happened and the remedy, in a sentence or two. */
   readonly message: string;
   readonly logTail: string;
+  /** The server did not survive its full context, batch or cache, so its cell can win at no load. */
+  readonly underStress?: boolean;
 }
 
 export interface Measured extends Measurement, Durations {

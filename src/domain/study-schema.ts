@@ -30,6 +30,27 @@ const gpuSchema = z.strictObject({
   interconnect_gb_s: positive.optional().describe("Per GPU, in one direction."),
 });
 
+/** The load generator sets these itself, and its figures rely on them. */
+const OWN_FIELDS = [
+  "model",
+  "prompt",
+  "messages",
+  "max_tokens",
+  "max_completion_tokens",
+  "stream",
+  "stream_options",
+  "n",
+  "echo",
+];
+
+const requestSchema = z.record(z.string(), z.unknown()).superRefine((fields, context) => {
+  for (const field of OWN_FIELDS.filter((name) => name in fields)) {
+    const message =
+      "slotune sets this field itself; remove it, and give any lengths as input_len and output_len";
+    context.addIssue({ code: "custom", path: [field], message });
+  }
+});
+
 const workloadSchema = z.strictObject({
   input_len: count.optional(),
   output_len: count.optional(),
@@ -48,6 +69,9 @@ const workloadSchema = z.strictObject({
     .enum(["stretch", "thin"])
     .optional()
     .describe("How a trace's load is varied: by stretching time, or by thinning whole sessions."),
+  request: requestSchema
+    .optional()
+    .describe("Fields for every request, such as temperature, tools or response_format."),
 });
 
 function rangeOf(number: z.ZodNumber | z.ZodInt) {
@@ -99,7 +123,15 @@ const trialSchema = z.strictObject({
   max_requests: count.optional(),
   warmup_requests: z.int().min(0).optional(),
   request_timeout: duration.optional(),
-  soak: duration.optional().describe("How long the proof holds its load, at least."),
+  soak: duration
+    .optional()
+    .describe("How long the proof holds its load, at least. The default is 5m, or time if that is less."),
+  stress: z
+    .boolean()
+    .optional()
+    .describe(
+      "Whether a proof ends with a full context, batch and cache. By default, only on servers that slotune launches.",
+    ),
   endpoint: z.enum(["completions", "chat"]).optional(),
   allow_busy_gpus: z.boolean().optional().describe("Launch on GPUs that another program is using."),
   api_key_env: text.optional().describe("The environment variable that holds the API key."),

@@ -175,6 +175,8 @@ export interface Engine {
     readonly infoPages: readonly string[];
     /** POSTed in order, they empty every tier of its cache. */
     readonly resetPaths?: readonly string[];
+    /** It reserves cache exactly for requests that set `ignore_eos`, and by a guess for all others. */
+    readonly plansFixedOutputs?: boolean;
     /** These empty only the GPU's tier. */
     readonly gpuResetPaths?: readonly string[];
   };

@@ -6,6 +6,7 @@ import { counted, formatNumber, formatPercent } from "../domain/phrases.js";
 import { isPair, speculates } from "../domain/serving.js";
 import { DEFAULT_ERROR_SHARE } from "../domain/slo.js";
 import { reusableShare, timedTrace } from "../domain/workload.js";
+import { ENGINES, engineKindOf } from "../engines/registry.js";
 import { decide } from "../judge/confidence.js";
 import { median } from "../math/stats.js";
 import { lagWarning } from "./generator-lag.js";
@@ -21,6 +22,8 @@ const LENGTH_TOLERANCE = { words: 0.02, dataset: 0.25 };
 const OTHER_WORKLOAD = 0.1;
 /** Fresh prompts still share a chat template, and a preempted request finds its own blocks. */
 const EXPECTED_HIT_RATE = 0.1;
+/** A cache whose use peaked at this share has held requests back. */
+const FULL_CACHE = 0.9;
 /** The shortest end of a proof that is checked by itself. Each further one is twice as long. */
 const SHORTEST_END = 32;
 
@@ -125,6 +128,8 @@ export function warningsOf(run: Run, target: Target): string[] {
     ...lengthWarnings(run, target),
     ...transportWarnings(run),
     ...cacheWarnings(run),
+    fullCacheWarning(run, target),
+    samplingWarning(run),
     traceWarning(run),
     lagWarning(run),
   ]);
@@ -183,6 +188,26 @@ function cacheWarnings({ server, workload, setup }: Run) {
       "The KV connector served no tokens, so this shows only what it costs. To see what it gains, use a workload " +
         "whose shared prefixes outgrow the GPU's cache (--prefixes, --turns).",
   ];
+}
+
+function fullCacheWarning({ isProof, server, setup }: Run, { info, ignoresEos }: Target): string | undefined {
+  const kind = info.engine ?? engineKindOf(setup);
+  const isFull = (server.kvUsage ?? 0) >= FULL_CACHE || (server.preemptions ?? 0) > 0;
+  if (!isProof || !isFull || !ignoresEos || !kind || !ENGINES[kind].server.plansFixedOutputs)
+    return undefined;
+  return (
+    `The proof was bound by the KV cache. ${ENGINES[kind].title} plans memory exactly for its requests, which set ` +
+    "ignore_eos, but must guess for real ones, so production may preempt more. Watch its preemptions after you deploy."
+  );
+}
+
+function samplingWarning({ setup, server, workload }: Run): string | undefined {
+  const drafts = speculates(setup) || server.acceptanceLength !== undefined;
+  if (!drafts || workload.request?.temperature !== undefined) return undefined;
+  return (
+    "How many drafted tokens are accepted depends on sampling, which was left at the model's defaults. " +
+    "If your clients set a temperature, state it in workload.request."
+  );
 }
 
 function traceWarning({ workload, measured, timings, slo }: Run): string | undefined {

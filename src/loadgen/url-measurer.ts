@@ -10,6 +10,7 @@ import { Client } from "./client.js";
 import { probeServer } from "./probe.js";
 import { runLoad } from "./run-load.js";
 import { listedInstead, nameToSend } from "./served-model.js";
+import { stressAfter } from "./stress.js";
 
 export interface UrlOptions {
   readonly url: string;
@@ -55,8 +56,12 @@ export function urlMeasurer(options: UrlOptions): Measurer {
             };
             return check.applyTo(outcome, answers?.check, asking, signal);
           };
-          const outcome = await runLoad({ ...trial, ...options, model, setup, wanted, onPhase }, signal)
+          const asked = { ...trial, ...options, model, setup, wanted, onPhase };
+          // A stress could take down a server that others rely on, so the study must ask for it.
+          const stresses = trial.proof && options.trial?.stress;
+          const outcome = await runLoad(asked, signal)
             .then(withAnswers)
+            .then((load) => (stresses && load.kind === "measured" ? stressAfter(load, asked, signal) : load))
             .finally(() => turn.release());
           // No other cell can be tried, so a context that is too short is the user's to mend.
           if (outcome.kind === "failed" && outcome.cause === "bad-flags")

@@ -26,7 +26,7 @@ export async function readSubject(study: Study): Promise<Subject> {
   const think_time_s = typeof pause === "string" ? durationMs(pause) / 1000 : pause;
   const model = study.model ?? study.set?.model?.toString();
   const stated = partOf(
-    { ...study.set, ...workload, ...(pause !== undefined && { think_time_s }), model },
+    { ...study.set, ...workload, request: undefined, ...(pause !== undefined && { think_time_s }), model },
     "scenario",
   );
   checkWorkload(workload, stated);
@@ -83,9 +83,10 @@ export async function readConfigOf(study: Study, scenario: Point): Promise<Conte
 
 /** The workload to send or simulate, if its lengths are known. */
 export function workloadFor(study: Study, scenario: Point, trace: Trace | undefined): Workload | undefined {
-  if (trace && !trace.untimed) return { ...workloadOfTrace(trace), traceLoad: study.workload?.trace_load };
+  const { trace_load: traceLoad, length_spread: lengthSpread, request } = study.workload ?? {};
+  if (trace && !trace.untimed) return { ...workloadOfTrace(trace), traceLoad, request };
   const workload = workloadOf(scenario);
-  return workload && { ...workload, lengthSpread: study.workload?.length_spread, trace };
+  return workload && { ...workload, lengthSpread, trace, request };
 }
 
 export function requireWorkload(study: Study, scenario: Point, trace: Trace | undefined): Workload {

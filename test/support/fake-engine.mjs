@@ -24,7 +24,16 @@ const texts = [
   "say",
   "answers",
 ];
-const faults = ["fail-start", "crash-after", "deaf-after", "last-words", "fail-once", "hold-while"];
+const faults = [
+  "crash-over",
+  "crash-in-batch",
+  "fail-start",
+  "crash-after",
+  "deaf-after",
+  "last-words",
+  "fail-once",
+  "hold-while",
+];
 const { values: flags, positionals } = parseArgs({
   strict: false,
   options: Object.fromEntries([...texts, ...faults].map((name) => [name, { type: "string" }])),
@@ -92,7 +101,11 @@ const server = await startTestServer({
   ttftMs: 5,
   answers: flags.answers,
   tpotMs: Number(flags["tpot-ms"] ?? 1),
-  onRequest({ number }) {
+  onRequest({ number, promptTokens }) {
+    // These two faults spare a cell whose tpot-ms is 20 or more, so that a search has a slower cell to fall back on.
+    const isTight = server.options.tpotMs < 20;
+    if (isTight && (promptTokens > flags["crash-over"] || server.stats.inFlight >= flags["crash-in-batch"]))
+      exitWith("torch.OutOfMemoryError: CUDA out of memory.");
     if (number === Number(flags["crash-after"])) exitWith(flags["last-words"] ?? "Segmentation fault");
     if (number === Number(flags["deaf-after"])) {
       setInterval(() => {}, 1000);

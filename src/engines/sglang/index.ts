@@ -48,7 +48,12 @@ export const sglang: Engine = {
   selectsPrecision: true,
   log,
   metrics,
-  server: { owner: "sglang", infoPages: ["server_info", "get_server_info"], resetPaths: ["flush_cache"] },
+  server: {
+    owner: "sglang",
+    infoPages: ["server_info", "get_server_info"],
+    resetPaths: ["flush_cache"],
+    plansFixedOutputs: true,
+  },
   forTrials: { args: ["--enable-metrics"] },
   benchmark: "SGLang bench_serving",
 };

@@ -9,6 +9,7 @@ import { setupOf } from "../../domain/point.js";
 import { wordsOf } from "../../engines/command.js";
 import { placeholdersIn } from "../../engines/placeholders.js";
 import { ALL_ENGINES } from "../../engines/registry.js";
+import { underStress } from "../../loadgen/stress.js";
 import { failure } from "./diagnose.js";
 import { checkHardware } from "./hardware-check.js";
 import { installedRelease } from "./installed.js";
@@ -139,8 +140,12 @@ export class LiveServer {
   private async measureWhileAlive(trial: Trial, signal: AbortSignal): Promise<Outcome> {
     const { members, job, secrets } = this;
     const alive = AbortSignal.any([signal, ...members.map(({ process }) => process.died)]);
-    // A phase that cannot be written costs only the progress line.
-    const onPhase = (phase: Phase) => void attempt(() => this.publish({ ...this.progress, phase }));
+    let stress: string | undefined;
+    const onPhase = (phase: Phase) => {
+      stress = phase.name === "stressing" ? phase.what : undefined;
+      // A phase that cannot be written costs only the progress line.
+      attempt(() => this.publish({ ...this.progress, phase }));
+    };
     try {
       const outcome = await measureOn(
         { members, job, secrets, folder: this.mailbox.trialFolder(trial) },
@@ -150,16 +155,16 @@ export class LiveServer {
       );
       for (const member of members) {
         const unwell = await member.checkHealth(alive);
-        if (unwell) return unwell;
+        if (unwell) return underStress(unwell, stress);
       }
       this.report("started");
       return outcome.kind === "measured"
         ? { ...outcome, warnings: [...(outcome.warnings ?? []), ...this.warnings] }
-        : failure(outcome.cause, outcome.message, members.at(-1)?.log.recent());
+        : { ...outcome, ...failure(outcome.cause, outcome.message, members.at(-1)?.log.recent()) };
     } catch (error) {
       const dead = this.firstDead();
       if (signal.aborted || !dead) throw error;
-      return dead.diagnoseExit("under load");
+      return underStress(await dead.diagnoseExit("under load"), stress);
     }
   }
 }

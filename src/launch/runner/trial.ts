@@ -3,6 +3,7 @@ import { min } from "d3-array";
 import { InputError } from "../../domain/errors.js";
 import type { OnPhase, Outcome, Trial } from "../../domain/measurer.js";
 import { formatNumber } from "../../domain/phrases.js";
+import { numberAt } from "../../domain/point.js";
 import type { Side } from "../../domain/serving.js";
 import type { TrialConfig } from "../../domain/study-schema.js";
 import { longestRequest } from "../../domain/workload.js";
@@ -13,6 +14,7 @@ import { ALL_ENGINES, engineFor } from "../../engines/registry.js";
 import { Client } from "../../loadgen/client.js";
 import { probeServer } from "../../loadgen/probe.js";
 import { runLoad } from "../../loadgen/run-load.js";
+import { stressAfter } from "../../loadgen/stress.js";
 import { withAnswers } from "./answers.js";
 import { failure, overridesIn } from "./diagnose.js";
 import type { Job } from "./mailbox.js";
@@ -56,7 +58,11 @@ async function measure(
   const workers = members.filter(({ placed }) => placed.role !== "router");
   const [front, server] = [members.at(-1), workers.at(-1)] as [Member, Member];
   const config = withServersKey(job, server);
-  const { models, version, kvCapacityTokens, maxModelLen } = await probeServer(server.url, config, signal);
+  const { models, version, kvCapacityTokens, maxModelLen, maxBatch } = await probeServer(
+    server.url,
+    config,
+    signal,
+  );
 
   // The log has precedence, because blocks × block size misstates the capacity of hybrid models.
   const logged = workers.map(loggedCapacity);
@@ -97,20 +103,33 @@ async function measure(
     ...(version !== undefined && !isChosen && { engine_version: version }),
     ...(capacity !== undefined && { kv_capacity_tokens: capacity }),
   };
+  const knobs = { ...fixedKnobsOf(engine), ...cell };
   const overrides = overridesIn(
     workers.flatMap(({ startupLines }) => startupLines),
-    { ...fixedKnobsOf(engine), ...cell },
+    knobs,
   );
   const measured = { ...outcome, point, warnings: [...(outcome.warnings ?? []), ...overrides] };
   const verified = checkTransfers ? await checkTransfers(measured) : measured;
   if (verified.kind === "failed") return verified;
-  return withAnswers(
+  const checked = await withAnswers(
     verified,
     { ...launched, model, config, contextTokens: maxModelLen },
     trial,
     signal,
     onPhase,
   );
+  if (!trial.proof || config.stress === false) return checked;
+
+  // The engine states its cache, and takes its limit on sequences, for one rank of one worker.
+  const copies = (numberAt(knobs, "dp") ?? 1) * (numberAt(knobs, "decode_workers") ?? 1);
+  const batch = maxBatch ?? numberAt(knobs, "max_num_seqs");
+  const advertised = {
+    contextTokens: maxModelLen,
+    batch: batch && copies * batch,
+    cacheTokens: capacity && copies * capacity,
+  };
+  const options = { ...target, slo: trial.slo, workload, trial: config, secrets, advertised, onPhase };
+  return stressAfter(checked, options, signal);
 }
 
 function loggedCapacity({ startupLines }: Member): number | undefined {
