@@ -13,6 +13,7 @@ import type { History, Problem, Proposal } from "../search/types.js";
 import { rejectionsOf } from "../store/answers.js";
 import type { RunData } from "../store/directory.js";
 import { type Asked, currentMeasurements, measurementsOf, type State } from "../store/state.js";
+import { stressFailuresOf } from "../store/stress-failures.js";
 import { hasUnreadRepeats } from "./evidence.js";
 import { type ReferenceStep, withReferenceFirst } from "./reference-step.js";
 import { secondsIn, startupsOf } from "./spending.js";
@@ -41,12 +42,14 @@ export function historyOf(state: State, running: readonly Setup[] = []): History
     [...state.imported, ...measurementsOf(searched)],
     ({ point }) => rejections.size > 0 && rejections.has(cellKey(point)),
   );
+  const broken = stressFailuresOf(state);
   return {
-    measurements: sound,
+    // To the search, a cell that did not survive its proof is one that does not start, whether or not it compiled.
+    measurements: sound.filter(({ point }) => broken.size === 0 || !broken.has(cellKey(point))),
     failures: [
       ...searched.flatMap(({ id, setup, outcome }) =>
         outcome.kind === "failed" && id > state.forgivenThrough
-          ? [{ setup, cause: outcome.cause, compiled: outcome.compiled }]
+          ? [{ setup, cause: outcome.cause, compiled: outcome.compiled && !outcome.underStress }]
           : [],
       ),
       ...uniqBy(rejected, ({ point }) => cellKey(point)).map(({ point }) => ({

@@ -55,6 +55,7 @@ const outcomeSchema = z.discriminatedUnion("kind", [
     cause: z.enum(FAILURE_CAUSES),
     message: z.string(),
     logTail: z.string(),
+    underStress: z.boolean().optional(),
   }),
 ]);
 

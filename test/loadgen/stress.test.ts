@@ -94,6 +94,7 @@ test("a faster cell that dies on 6,000 of its 16,384 tokens loses, and the next 
     load: { concurrency: [8] },
     space: { tpot_ms: [1, 20], max_num_seqs: [256] },
     trial: { soak: "200ms" },
+    budget: { trials: 10 },
     engine: site.options.engine,
   };
   writeFileSync(join(site.cwd, "study.yaml"), stringify(study));
