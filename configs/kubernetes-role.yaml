@@ -20,6 +20,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # Only for launcher.labels: a trial's pod may become ready once it is known that no Service selects them.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
   # Only for --deployment.
   - apiGroups: [apps]
     resources: [deployments]

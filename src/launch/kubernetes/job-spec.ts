@@ -14,9 +14,11 @@ import { InputError } from "../../domain/errors.js";
 import { gpusOf, type Setup } from "../../domain/point.js";
 import type { EngineConfig, LauncherConfig } from "../../domain/study-schema.js";
 import { fill } from "../../engines/placeholders.js";
+import { sharedMemoryGibOf } from "../../engines/processes.js";
 import { engineFor, isTemplate } from "../../engines/registry.js";
 import { VENDORS, vendorOf } from "../../engines/vendors.js";
 import type { Mailbox } from "../runner/mailbox.js";
+import { withSharedMemory } from "./shared-memory.js";
 import type { Template } from "./template.js";
 
 export const SERVER_LABEL = "slotune/server";
@@ -111,7 +113,13 @@ function labelsFor({ labels }: LauncherConfig, { name, directory }: Mailbox): Re
   };
 }
 
-export function jobSpec(template: Template, engine: EngineConfig, cell: Setup, mailbox: Mailbox): object {
+export function jobSpec(
+  template: Template,
+  engine: EngineConfig,
+  cell: Setup,
+  mailbox: Mailbox,
+  mayBeReady: boolean,
+): object {
   const { launcher, container: { fields = {}, pod = {}, name = "server", place = "" } = {} } = template;
   const spec = mapAt(pod, ["spec"]);
   if (fieldAt(fields, ["resources", "claims"]) && launcher.gpu_resource === undefined) {
@@ -124,10 +132,7 @@ export function jobSpec(template: Template, engine: EngineConfig, cell: Setup, m
     omitBy(mapAt(fields, ["resources", key]), (_, kind) => GPU_RESOURCE.test(`${kind}`));
   const [limits, requests] = [besidesGpus("limits"), besidesGpus("requests")];
   const gpuResource = gpuResourceFor(template, cell);
-  const mounts = listAt(fields, ["volumeMounts"]);
-  const hasShm =
-    spec.hostIPC === true ||
-    mounts.some((mount) => /^\/dev\/shm\/?$/.test(`${fieldAt(mount, ["mountPath"])}`));
+  const { mounts, volumes } = withSharedMemory(spec, fields, sharedMemoryGibOf(engine, cell));
   const home = { name: "slotune", mountPath: HOME };
 
   const server = {
@@ -144,7 +149,7 @@ export function jobSpec(template: Template, engine: EngineConfig, cell: Setup, m
       requests,
       limits: { ...limits, ...(gpuResource && { [gpuResource]: gpusOf(cell) }) },
     },
-    volumeMounts: [...mounts, home, ...(hasShm ? [] : [{ name: "slotune-shm", mountPath: "/dev/shm" }])],
+    volumeMounts: [...mounts, home],
     terminationMessagePolicy: "FallbackToLogsOnError",
   };
   const security = { ...mapAt(spec, ["securityContext"]), ...mapAt(fields, ["securityContext"]) };
@@ -197,18 +202,14 @@ export function jobSpec(template: Template, engine: EngineConfig, cell: Setup, m
           nodeSelector: mapValues({ ...mapAt(spec, ["nodeSelector"]), ...nodesFor(launcher, cell) }, String),
           restartPolicy: "Never",
           terminationGracePeriodSeconds: seconds(engine.stop_timeout ?? "15s") + 15,
-          // Nothing ever sets this condition, so no Service sends the pod traffic, whatever its labels.
-          readinessGates: [{ conditionType: "slotune/never-ready" }],
+          // Nothing ever sets this condition, so it keeps the pod out of every Service. The template's gates would do the same.
+          readinessGates: mayBeReady ? [] : [{ conditionType: "slotune/never-ready" }],
           initContainers: [
             copyNode,
             ...listAt(spec, ["initContainers"]).map((init) => omit(mapAt(init, []), ["ports"])),
           ],
           containers: [server],
-          volumes: [
-            ...listAt(spec, ["volumes"]),
-            { name: home.name, emptyDir: {} },
-            ...(hasShm ? [] : [{ name: "slotune-shm", emptyDir: { medium: "Memory" } }]),
-          ],
+          volumes: [...volumes, { name: home.name, emptyDir: {} }],
         },
       },
     },

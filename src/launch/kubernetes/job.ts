@@ -197,7 +197,9 @@ export class KubernetesJob implements QueuedJob {
     const waitsForOurs = !placed.has(this) && placed.size > 0;
     if (waitsForOurs && waitedMs > QUIET_MS) this.stuckAt = performance.now() - QUIET_MS;
     if (delay.kind === "queued" || waitsForOurs || waitedMs < durationMs(limit)) return undefined;
-    const isCellsFault = delay.kind === "no-room" && this.gpus() > Math.max(1, mostGpus);
+    // Once a Job of this run has had a node, the template is known to reach the GPUs.
+    const isTemplateSound = mostGpus > 0 || !delay.mayBeTemplatesFault;
+    const isCellsFault = delay.kind === "no-room" && isTemplateSound && this.gpus() > Math.max(1, mostGpus);
     return this.conclude({
       kind: isCellsFault ? "too-large" : "refused",
       what: `has waited for ${limit}, and ${delay.what}`,

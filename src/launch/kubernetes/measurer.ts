@@ -11,6 +11,7 @@ import { statedDevices } from "../runner/gpus.js";
 import { type Cluster, KubernetesJob } from "./job.js";
 import { jobSpec } from "./job-spec.js";
 import { Kubectl } from "./kubectl.js";
+import { whyNeverReady } from "./readiness.js";
 import { settle, type Template } from "./template.js";
 
 export async function kubernetesMeasurer(
@@ -27,6 +28,9 @@ export async function kubernetesMeasurer(
   const kubectl = new Kubectl(launcher);
   await kubectl.requireRights();
   for (const notice of noticesOf(template)) notify?.(notice);
+  const unready = await whyNeverReady(kubectl, launcher);
+  if (unready)
+    notify?.(`Trials' pods never become ready, because ${unready}. Kueue evicts such pods after a time.`);
 
   // The runner keeps the study's spelling of a version that it sees being chosen.
   const chosen = launcher.image?.includes("{engine_version}") && {
@@ -41,7 +45,8 @@ export async function kubernetesMeasurer(
     {
       kind: "kubernetes",
       attach: (mailbox) => new KubernetesJob(mailbox, cluster),
-      submit: (job, cell, signal) => job.submit(jobSpec(template, engine, cell, job.mailbox), signal),
+      submit: (job, cell, signal) =>
+        job.submit(jobSpec(template, engine, cell, job.mailbox, !unready), signal),
     },
   );
 }

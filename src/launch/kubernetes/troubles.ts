@@ -1,5 +1,5 @@
 /** What the cluster's account of a Job means for its trial, and the remedy. */
-import { maxBy } from "es-toolkit";
+import { maxBy, sumBy } from "es-toolkit";
 import { GPU_RESOURCE } from "../../deployment/server.js";
 import { NODE_CONTAINER } from "./job-spec.js";
 
@@ -41,6 +41,8 @@ export interface Trouble {
   /** Completes "The Job NAME …". */
   readonly what: string;
   readonly remedy: string;
+  /** A taint or a selector keeps the pod from some nodes, which may be the ones with the GPUs. */
+  readonly mayBeTemplatesFault?: boolean;
 }
 
 const trouble = (kind: Trouble["kind"], what: string, remedy: string): Trouble => ({ kind, what, remedy });
@@ -53,6 +55,8 @@ const NO_SUCH_IMAGE =
   /not found|manifest unknown|unauthorized|denied|forbidden|no match for platform|does not exist/i;
 const CANNOT_RUN_NODE =
   /slotune\/node.*(?:no such file|not found|exec format|GLIBC|shared librar|permission denied)/is;
+const BARRED = /taint|node affinity\/selector|were unschedulable/;
+const CONTROL_PLANE = /node-role\.kubernetes\.io\/(?:control-plane|master)/;
 const DISTURBED = "if that keeps happening, give trials a launcher.priority_class or steadier nodes";
 
 /** Undefined while the Job may still give a result. */
@@ -83,6 +87,11 @@ export function endingOf(job: Resource | undefined, pod: Resource | undefined): 
     return trouble("lost", `had its pod evicted${quoted(message)}`, remedy);
   }
   if (!job || job.metadata.deletionTimestamp) return trouble("lost", "was deleted from outside", DISTURBED);
+  if (job.spec.suspend && pod?.metadata.deletionTimestamp) {
+    const remedy =
+      "if that keeps happening, give trials a higher priority there, or see why their pods are not ready in time";
+    return trouble("lost", "was evicted by its queue", remedy);
+  }
   if (pod ? pod.metadata.deletionTimestamp : (failed ?? job.status?.failed))
     return trouble("lost", "had its pod deleted", DISTURBED);
 
@@ -166,21 +175,35 @@ export function delayOf(
   return unready && trouble("stuck", `cannot set up its pod${quoted(unready.message)}`, remedy);
 }
 
+/**
+ * The scheduler counts each node under the first of its filters that it fails: a taint or a selector, then all the resources
+ * that it lacks, then volumes. A node with no GPUs at all lacks GPUs too, so that phrase alone says little of the cell.
+ */
 function unschedulable(message: string): Trouble {
-  const what = `cannot be scheduled${quoted(message)}`;
-  if (message.match(/Insufficient [\w./-]*\w/g)?.some((lack) => GPU_RESOURCE.test(lack)))
-    return trouble("no-room", what, "free or add a node with enough GPUs, or lower tp, pp, dp or --parallel");
-  const remedies = [
-    /Insufficient/.test(message) && "lower the pod template's requests",
-    /taint/.test(message) && "add tolerations for the GPU nodes to the pod template",
-    /selector|affinity/.test(message) && "correct the pod template's nodeSelector or affinity",
-    /volume/i.test(message) && "create or bind the pod template's volume claims",
-  ];
-  return trouble(
-    "stuck",
-    what,
-    remedies.filter(Boolean).join(", or ") || "add a node, or correct the pod template",
+  const counts = [...message.matchAll(/(\d+) ((?:node\(s\)|Insufficient) [^,]*)/g)];
+  const nodesWhere = (holds: (reason: string) => boolean) =>
+    sumBy(counts, ([, count, reason = ""]) => (holds(reason) ? Number(count) : 0));
+  const lackingGpus = nodesWhere((reason) =>
+    GPU_RESOURCE.test(/^Insufficient [\w./-]*\w/.exec(reason)?.[0] ?? ""),
   );
+  const barred = nodesWhere((reason) => BARRED.test(reason));
+  const controlPlane = nodesWhere((reason) => CONTROL_PLANE.test(reason));
+  const hasNoRoom =
+    lackingGpus > 0 && lackingGpus + barred >= Number(/^0\/(\d+) nodes/.exec(message)?.[1] ?? 0);
+  const remedies = [
+    hasNoRoom && "free or add a node with enough GPUs, or lower tp, pp, dp, --gpus or --parallel",
+    !hasNoRoom && /Insufficient (?!\S*gpu)/.test(message) && "lower the pod template's requests",
+    nodesWhere((reason) => /taint/.test(reason)) > controlPlane &&
+      "add tolerations for the GPU nodes to the pod template",
+    /selector|(?<!volume node )affinity/.test(message) &&
+      "correct the pod template's nodeSelector or affinity",
+    /volume/i.test(message) && "create or bind the pod template's volume claims in the GPU nodes' zone",
+  ];
+  const remedy = remedies.filter(Boolean).join(", or ") || "add a node, or correct the pod template";
+  return {
+    ...trouble(hasNoRoom ? "no-room" : "stuck", `cannot be scheduled${quoted(message)}`, remedy),
+    mayBeTemplatesFault: barred > controlPlane,
+  };
 }
 
 function refusalOf(message: string): Trouble {

@@ -192,6 +192,22 @@ describe.skipIf(!hasKubernetes)("a Kubernetes cluster", { timeout: 300_000 }, ()
     });
   });
 
+  it("does not blame the cell for GPUs that a taint hides, though other nodes lack them", async () => {
+    const room = { cpu: "8", memory: "32Gi", pods: "9" };
+    const status = { capacity: room, allocatable: room, conditions: [{ type: "Ready", status: "True" }] };
+    await admin(
+      "create --filename=-",
+      JSON.stringify({ apiVersion: "v1", kind: "Node", metadata: { name: "no-gpus" }, status }),
+    );
+    onTestFinished(() => admin("delete node no-gpus"));
+    await admin('patch node no-gpus --type=merge --patch={"spec":{"taints":null}}');
+    await admin("taint node test-node nvidia.com/gpu=present:NoSchedule");
+    onTestFinished(() => admin("taint node test-node nvidia.com/gpu-"));
+    await expect((await site({ launcher: { pending_timeout: "1s" } })).once({ tp: 2 })).rejects.toThrow(
+      /1 Insufficient nvidia.com\/gpu, 1 node\(s\) had untolerated taint.*add tolerations/,
+    );
+  });
+
   it("works in a restricted namespace, where it fails a cell over the quota, and waits for one within it", async () => {
     await cluster.addNamespace("tight");
     await admin("label namespace tight pod-security.kubernetes.io/enforce=restricted");
@@ -227,15 +243,36 @@ describe.skipIf(!hasKubernetes)("a Kubernetes cluster", { timeout: 300_000 }, ()
   });
 
   /** A trial whose server has begun to start, and gets ready on `release`. */
-  async function held() {
+  async function held(launcher = {}) {
     const hold = join(scratch({ hold: "" }), "hold");
     const count = launches().length;
-    const made = await site({ args: ["--hold-while", hold] });
+    const made = await site({ launcher, args: ["--hold-while", hold] });
     const outcome = made.once();
     await until(() => launches().length > count);
     const [{ metadata }] = await runningPods();
     return { ...made, outcome, pod: metadata.name, release: () => rmSync(hold) };
   }
+
+  it("has a ready pod for Kueue to count, and repeats a trial that its queue evicts", async () => {
+    const { outcome } = await held({ labels: { "kueue.x-k8s.io/queue-name": "tuning", network: "open" } });
+    // Kueue reads this count, and evicts a Job by suspending it.
+    const isReady = ({ status }) => status.ready === 1;
+    const job = await cluster.until(async () => (await list("jobs --selector=slotune/server")).find(isReady));
+    await admin(`patch job ${job.metadata.name} --type=merge --patch={"spec":{"suspend":true}}`);
+    expect(await outcome).toMatchObject({
+      cause: "infrastructure",
+      message: expect.stringContaining("evicted by its queue"),
+    });
+  });
+
+  it("keeps a pod unready if a Service selects its labels", async () => {
+    await admin("create service clusterip shop --tcp=8000");
+    const { outcome, notices, release } = await held({ labels: { app: "shop" } });
+    expect((await runningPods())[0].spec.readinessGates).toEqual([{ conditionType: "slotune/never-ready" }]);
+    expect(notices.join(" ")).toContain("never become ready, because the Service shop selects");
+    release();
+    expect(await outcome).toMatchObject({ kind: "measured" });
+  });
 
   it("tells a kill for memory as the cell's failure", async () => {
     const { outcome, pod } = await held();
