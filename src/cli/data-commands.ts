@@ -32,7 +32,9 @@ export async function importCommand(paths: readonly string[], flags: Flags): Pro
       out,
       files.map(({ path }) => path),
     );
-    replaceFile(out, formatPointsCsv(points));
+    const table = formatPointsCsv(points);
+    (await import("./out-file.js")).refuseReplacing(out, table);
+    replaceFile(out, table);
   }
   if (flags.json) return printJson({ points, warnings, notes, files, ablation, interference });
   if (out === "-") print(formatPointsCsv(points));

@@ -61,7 +61,7 @@ export async function reportCommand(directory: string, flags: Flags): Promise<vo
     format === "html"
       ? (await import("../report/render/html.js")).renderHtml(report)
       : (format === "markdown" ? renderMarkdown : renderTerminal)(report);
-  deliver(text, flags, result);
+  await deliver(text, flags, result);
   process.exitCode = EXIT[result.status];
 }
 
@@ -70,9 +70,8 @@ export async function exportCommand(directory: string, flags: Flags): Promise<vo
   const { launcher: _forTheFile, ...changes } = studyFromFlags(flags);
   const { findingsIn } = await import("../app/conclusion.js");
   const findings = await findingsIn(directory, changes);
-  const { format, text, notes } = await exportRun(findings, flags);
-  for (const note of notes) printAside(note);
-  deliver(text, flags, { status: findings.answer.status, format, text, notes });
+  const { format, text, bytes, notes } = await exportRun(findings, flags);
+  await deliver(text, flags, { status: findings.answer.status, format, text, notes }, { bytes, notes });
 }
 
 export async function verifyCommand(directory: string, flags: Flags): Promise<void> {
@@ -119,11 +118,20 @@ function conclude({ report, result }: Conclusion, flags: Flags): void {
   process.exitCode = allFailed ? EXIT.failure : EXIT[result.status];
 }
 
-function deliver(text: string, { out, json }: Flags, asJson: object): void {
+/** `bytes` are the text in the encoding of a user's own file. */
+async function deliver(
+  text: string,
+  { out, json }: Flags,
+  asJson: object,
+  { bytes, notes = [] }: { readonly bytes?: Uint8Array; readonly notes?: readonly string[] } = {},
+): Promise<void> {
+  if (out !== undefined) (await import("./out-file.js")).refuseReplacing(out, bytes ?? text);
+  for (const note of notes) printAside(note);
   if (out !== undefined) {
-    replaceFile(out, text);
+    replaceFile(out, bytes ?? text);
     printAside(`Wrote ${out}.`);
   }
   if (json) printJson(asJson);
+  else if (out === undefined && bytes) process.stdout.write(bytes);
   else if (out === undefined) print(text);
 }

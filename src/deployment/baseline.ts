@@ -1,22 +1,27 @@
-/** Today's configuration, from a command line, a script, a manifest, a vLLM config file or a cell's name. */
+/** Today's configuration, from a command line, a deployment file or a cell's name. */
 
 import { existsSync } from "node:fs";
-import { attempt } from "es-toolkit";
+import { dirname, join } from "node:path";
+import { attempt, intersectionWith, xorWith } from "es-toolkit";
 import { split } from "shlex";
 import { InputError } from "../domain/errors.js";
+import { knobOf } from "../domain/knobs.js";
 import type { Point } from "../domain/point.js";
 import type { WrittenFlag } from "../engines/engine.js";
 import { flagNameOf, knobOfFlag } from "../engines/flags.js";
 import { readFlags } from "../engines/read-flags.js";
-import { DEFAULT_ENGINE, ENGINES, type EngineName } from "../engines/registry.js";
+import { ENGINES, type EngineName } from "../engines/registry.js";
 import { connectorOf, namesConnectors, parseLabel } from "../import/labels.js";
 import { canonicalKey, kindOf, parseSetting } from "../import/settings.js";
-import { isObject } from "../io/json.js";
-import { readText } from "../io/read-text.js";
-import { parseYaml } from "../io/yaml.js";
-import { isManifest } from "./containers.js";
-import { commandOf, type DeployedServer, readManifest, serverIn } from "./server.js";
-import { engineSpelling, programIn, type ServerCommand, serverCommand } from "./server-command.js";
+import { readManifest } from "./manifest.js";
+import { commandOf, type DeployedServer, flagsOf, serverIn } from "./server.js";
+import {
+  engineSpelling,
+  isSameFlag,
+  programIn,
+  type ServerCommand,
+  serverCommand,
+} from "./server-command.js";
 
 export async function readBaseline(text: string): Promise<Point> {
   const given = text.trim();
@@ -31,7 +36,7 @@ export async function readBaseline(text: string): Promise<Point> {
   if (/^[\w.-]+$/.test(given)) return { variant: given };
   throw new InputError(
     `baseline: "${given}" names no settings; give flags such as "--max-num-seqs 64", a cell such as tp2_mns64, ` +
-      "or a Deployment, Compose or vLLM config file",
+      "or the file that deploys your server",
   );
 }
 
@@ -41,13 +46,15 @@ export async function baselineCommand(given: string, container?: string): Promis
   const [, path = "", name] = /^(.*)#(\S+)$/.exec(given) ?? [];
   if (existsSync(path)) return fromFile(path, name);
   if (/(?:^|\s)--?[a-z]|^vllm\s+serve\b/i.test(given)) return fromLine(given, "baseline");
-  return /\.(?:ya?ml|sh)$/i.test(given) ? fromFile(given) : undefined;
+  return /\.(?:ya?ml|sh|service)$/i.test(given) ? fromFile(given) : undefined;
 }
 
-/** Refuses a command whose settings the manifest does not show. */
+/** Refuses a command whose settings the file does not show. */
 export function statedCommand(server: DeployedServer): ServerCommand {
   const command = commandOf(server);
-  const { place } = server.container;
+  const { place, kind, settings, alternatives } = server;
+  const refuse = (problem: string) =>
+    new InputError(`${place}: ${problem}; write the value there, or give the flags as --baseline`);
   const file = configOf(command);
   if (file !== undefined) {
     throw new InputError(
@@ -55,16 +62,32 @@ export function statedCommand(server: DeployedServer): ServerCommand {
     );
   }
   const hidden = command.flags.find(
-    (flag) => isNumeric(keyOf(command.kind, flag)) && flag.values[0]?.includes("$"),
+    (flag) => isNumeric(keyOf(kind, flag)) && /[$`]/.test(flag.values[0] ?? ""),
   );
-  if (hidden) {
-    throw new InputError(
-      `${place}: ${hidden.name} is ${hidden.values[0]}, whose value the file does not state; ` +
-        "write the value there, or give the flags as --baseline",
-    );
+  if (hidden) throw refuse(`${hidden.name} is ${hidden.values[0]}, whose value the file does not state`);
+  for (const { text, origins } of settings.flatMap(({ unseen }) => unseen ?? [])) {
+    const [knob] = knobFlagsOf(serverCommand(kind, origins[0]?.holds?.split(/\s+/) ?? []));
+    if (knob) throw refuse(`${text} may hold ${knob.name}, on a condition that the file does not decide`);
+    if (command.flags.length === 0)
+      throw refuse(`the server's flags are in ${text}, whose value the file does not state`);
   }
+  for (const flag of flagsOf(server)) if (flag.place) knobsOf({ kind, flags: [flag] }, flag.place);
   knobsOf(command, place);
-  return command;
+  return alternatives.map(statedCommand).reduce((shared, other) => sharedBy(shared, other, place), command);
+}
+
+const knobFlagsOf = ({ kind, flags }: ServerCommand) =>
+  flags.filter((flag) => knobOf(keyOf(kind, flag)) !== undefined);
+
+/** A script's branches give one baseline if they agree on the model and on every knob that slotune knows. */
+function sharedBy(a: ServerCommand, b: ServerCommand, place: string): ServerCommand {
+  const [differing] = xorWith(knobFlagsOf(a), knobFlagsOf(b), isSameFlag);
+  if (a.kind === b.kind && a.model === b.model && !differing)
+    return { ...a, flags: intersectionWith(a.flags, b.flags, isSameFlag) };
+  throw new InputError(
+    `${place}: the script has several commands that start a server, and they differ in ${differing?.name ?? "their model"}; ` +
+      "give the flags of the one that runs as --baseline",
+  );
 }
 
 const configOf = ({ flags }: ServerCommand) => flags.find(({ name }) => name === "--config")?.values[0];
@@ -73,29 +96,21 @@ const keyOf = (kind: EngineName, { name }: WrittenFlag) =>
 const isNumeric = (key: string) => ["count", "amount", "share"].includes(kindOf(key));
 
 async function fromFile(path: string, container?: string): Promise<ServerCommand> {
-  const text = await readText(path);
-  if (/\.sh$/i.test(path)) {
-    const lines = text.replaceAll(/\\\r?\n/g, " ").match(/^[^#\r\n].*/gm) ?? [];
-    const line = lines.find((one) => !/^\s*(?:#|echo\b)/.test(one) && programIn(one.split(/\s+/)));
-    if (line !== undefined) return fromLine(line, path);
-    throw new InputError(`${path} starts no server; give the flags themselves`);
-  }
-  if (isManifest(text))
-    return statedCommand(serverIn(await readManifest(path), container, `give it as ${path}#NAME`));
+  const server = serverIn(await readManifest(path), container, `give it as ${path}#NAME`);
+  const command = commandOf(server);
+  const file = configOf(command);
+  // A script or a unit runs on this machine, where its config file can be read too.
+  const isOnHost = file !== undefined && server.container.owned.length === 0;
+  const found = isOnHost ? [file, join(dirname(path), file)].find((one) => existsSync(one)) : undefined;
+  return found ? withConfig(command, found) : statedCommand(server);
+}
 
-  const { value, lineOf } = parseYaml(text, path);
-  if (!isObject(value))
-    throw new InputError(`${path} is no vLLM config file; give lines such as "max-num-seqs: 64"`);
-  const words = Object.entries(value).flatMap(([name, given]) => {
-    if (given === null) return [];
-    const place = `${path}:${lineOf([name])}`;
-    const setting = kindOf(canonicalKey(name)) === "flag" ? parseSetting(name, `${given}`, place)[1] : given;
-    if (typeof setting === "boolean") return `--${setting ? "" : "no-"}${name}`;
-    const texts = [setting].flat().map((item) => (isObject(item) ? JSON.stringify(item) : String(item)));
-    knobsOf(serverCommand(DEFAULT_ENGINE, [`--${name}`, ...texts]), place);
-    return [`--${name}`, ...texts];
-  });
-  return serverCommand(DEFAULT_ENGINE, words);
+/** The command's own flags win over those of its config file. */
+async function withConfig(command: ServerCommand, path: string): Promise<ServerCommand> {
+  const base = statedCommand(serverIn(await readManifest(path)));
+  const own = command.flags.filter(({ name }) => name !== "--config");
+  const kept = base.flags.filter(({ name }) => own.every((flag) => flag.name !== name));
+  return { ...command, model: command.model ?? base.model, flags: [...kept, ...own] };
 }
 
 /** Words before the server's own belong to docker or srun, and those after a pipe to another program. */
@@ -111,11 +126,7 @@ async function fromLine(line: string, place: string): Promise<ServerCommand> {
   const command = serverCommand(program?.kind ?? engineSpelling(args), args);
   knobsOf(command, place);
   const file = configOf(command);
-  if (file === undefined) return command;
-  const base = await fromFile(file);
-  const own = command.flags.filter(({ name }) => name !== "--config");
-  const kept = base.flags.filter(({ name }) => own.every((flag) => flag.name !== name));
-  return { ...command, model: command.model ?? base.model, flags: [...kept, ...own] };
+  return file === undefined ? command : withConfig(command, file);
 }
 
 /** The engine's own reading, with a knob's other names allowed and a number that is none refused. */

@@ -1,16 +1,28 @@
-/** The containers of a Kubernetes manifest or a Compose file, with their commands as words. */
-import { isAlias, isMap, isScalar, isSeq, LineCounter, type Node, parseAllDocuments } from "yaml";
-import { InputError, messageOf } from "../domain/errors.js";
-import { isObject } from "../io/json.js";
-import { refuseHugeYaml } from "../io/yaml.js";
-import { listWords, located, scriptWords, type Word } from "./words.js";
+/** Whatever runs one program in a user's file: a container, a Compose service, a product's entry for a model, or a script. */
 
-type Path = readonly (string | number)[];
-type Fields = Readonly<Record<string, unknown>>;
+import { posix } from "node:path";
+import { InputError } from "../domain/errors.js";
+import type { EngineName } from "../engines/registry.js";
+import { composeDevices, type Devices, gpuKindsIn, type Nodes, resourceCounts } from "./devices.js";
+import { fixed, type Located } from "./located.js";
+import type { Arguments, Settings } from "./settings.js";
+import {
+  dotEnvScope,
+  escapeDollars,
+  filledByCompose,
+  filledByKubernetes,
+  referenceTo,
+  type Scope,
+} from "./variables.js";
+import { splitWords, type Word } from "./words.js";
+import { type Field, type Fields, FOR_A_CHART, mapAt } from "./yaml-field.js";
 
-export interface Container {
-  readonly format: "kubernetes" | "compose";
-  /** A container's name, or a service's. */
+export { fieldAt, listAt, mapAt } from "./yaml-field.js";
+
+/** Its `words` are its command and its arguments. The image's own entry point is not known. */
+export interface Container extends Arguments {
+  /** "kubernetes" only for a container of a plain pod, which trials can copy. */
+  readonly format: "kubernetes" | "other";
   readonly name: string;
   /** `file:line` */
   readonly place: string;
@@ -18,124 +30,192 @@ export interface Container {
   /** In Kubernetes: the object that holds it, such as a Deployment, and its pod with metadata and spec. */
   readonly owner?: Fields;
   readonly pod?: Fields;
-  /** Its command and its arguments. The image's own entry point is not known. */
-  readonly words: readonly Word[];
-  /** The variables whose values the file states. */
-  readonly env: Readonly<Record<string, string>>;
-  /** The node beneath it, through aliases and merges. */
-  nodeAt(path: Path): Node | undefined;
+  readonly scope: Scope;
+  /** What it mounts from ConfigMaps of the same file, by path. */
+  readonly files?: ReadonlyMap<string, Field>;
+  /** A whole script, in place of `words`. */
+  readonly script?: Located;
+  /** Where a product starts the engine itself, `words` are only its arguments. */
+  readonly engine?: EngineName;
+  readonly model?: string;
+  /** The product's own keys, which come before the arguments and after them. */
+  readonly before?: readonly Settings[];
+  readonly after?: readonly Settings[];
+  /** The product's program takes flags of its own beside the engine's. */
+  readonly isHost?: boolean;
+  readonly devices: readonly Devices[];
+  readonly gpuKinds?: readonly (readonly string[])[];
+  readonly nodes?: Nodes;
+  /** The containers of the same server on its other nodes. */
+  readonly workers?: readonly Container[];
+  /** The fields that a patch may change, besides its counts of GPUs and nodes. */
+  readonly owned: readonly Field[];
 }
 
-const FOR_A_CHART = "if it is a chart's template, give what helm template prints";
-const MAX_ALIASES = 1000;
-/** A bare spec; a pod or a bare template; a PodTemplate; a Deployment, StatefulSet or Job. */
-const POD_SPECS = [[], ["spec"], ["template", "spec"], ["spec", "template", "spec"]];
+/** Fills in a format's variables. */
+type Filling = (text: Located) => Located;
 
-export const fieldAt = (value: unknown, path: Path): unknown =>
-  path.reduce((inner, key) => (inner instanceof Object ? (inner as Fields)[key] : undefined), value);
-export const listAt = (value: unknown, path: Path): unknown[] =>
-  [fieldAt(value, path)].filter(Array.isArray).flat();
-export const mapAt = (value: unknown, path: Path): Fields =>
-  [fieldAt(value, path)].find((field) => isObject(field)) ?? {};
-
-/** Tells these files from a vLLM config file, without parsing either. */
-export function isManifest(text: string): boolean {
-  return /(?:^|[{,])\s*["']?(?:apiVersion|services|containers)["']?\s*:/m.test(text);
+/** The words of a list, or of a string as Compose splits it. An item that is an alias is edited where the alias stands. */
+export function wordsAt(field: Field, fill: Filling): Word[] {
+  if (field.text !== undefined) return splitWords(fill(field.located()));
+  const items = field.children;
+  if (items.some(({ value }) => value instanceof Object))
+    throw new InputError(`${field.place}: an item of ${field.key} is not text; quote it, or ${FOR_A_CHART}`);
+  const like = items.find(({ text }) => text?.startsWith("-")) ?? items.at(-1);
+  return items.map((item) => ({
+    ...fill(item.located()),
+    replace: (text) => item.set(escapeDollars(text)),
+    remove: () => item.remove(),
+    append: (texts) => field.add(texts.map(escapeDollars), like),
+  }));
 }
 
-/** `file` has only LF for line ends. */
-export function containersIn(file: string, path: string): Container[] {
-  refuseHugeYaml(file, path);
-  const lineCounter = new LineCounter();
-  const placeOf = (offset = 0) => `${path}:${lineCounter.linePos(offset).line}`;
-  const documents = parseAllDocuments(file, {
-    lineCounter,
-    merge: true,
-    prettyErrors: false,
-    logLevel: "silent",
-  });
-  return documents.flatMap((document) => {
-    const [error] = document.errors;
-    if (error) {
-      const remedy = /\{\{-? *(?:\.|if|include|range|with|toYaml)/.test(file)
-        ? FOR_A_CHART
-        : "check the YAML there";
-      throw new InputError(`${placeOf(error.pos[0])}: ${error.message}; ${remedy}`);
-    }
-    let root: unknown;
-    try {
-      root = document.toJS({ maxAliasCount: MAX_ALIASES });
-    } catch (cause) {
-      throw new InputError(`${path}: ${messageOf(cause)}; check the YAML`);
-    }
+function configMapData(documents: readonly Field[], reference: Field): Field | undefined {
+  const isNamed = (one: Field) => one.at("metadata", "name").text === reference.at("name").text;
+  return documents.findLast((one) => one.at("kind").text === "ConfigMap" && isNamed(one))?.at("data");
+}
 
-    const nodeIn = (given: unknown, keys: Path): Node | undefined => {
-      const node = isAlias(given) ? given.resolve(document) : (given as Node | undefined);
-      const [key, ...rest] = keys;
-      if (key === undefined) return node;
-      if (isSeq(node)) return nodeIn(node.items[Number(key)], rest);
-      if (!isMap(node)) return undefined;
-      const own = (name: string | number) =>
-        node.items.find((pair) => isScalar(pair.key) && pair.key.source === String(name))?.value;
-      if (own(key)) return nodeIn(own(key), rest);
-      const merged = own("<<");
-      return (isSeq(merged) ? merged.items : [merged]).map((base) => nodeIn(base, keys)).find(Boolean);
-    };
-    const containerAt = (at: Path, commandKeys: readonly string[]) => {
-      const nodeAt = (keys: Path) => nodeIn(document.contents, [...at, ...keys]);
-      const words = commandKeys.flatMap((key) => {
-        const node = nodeAt([key]);
-        if (isScalar(node) && node.value !== null)
-          return scriptWords(located(node, file), file, false).flat();
-        if (listAt(root, [...at, key]).some((item) => item instanceof Object))
-          throw new InputError(
-            `${placeOf(node?.range?.[0])}: an item of ${key} is not text; quote it, or ${FOR_A_CHART}`,
-          );
-        return isSeq(node) ? listWords(node, file, (item) => nodeIn(item, [])) : [];
-      });
-      return { place: placeOf(nodeAt([])?.range?.[0]), fields: mapAt(root, at), words, nodeAt };
-    };
-
-    const services = Object.keys(mapAt(root, ["services"])).map((name): Container => {
-      const container = containerAt(["services", name], ["entrypoint", "command"]);
-      return { ...container, format: "compose", name, env: composeEnv(container.fields) };
-    });
-    // `kubectl get` prints several objects as one List.
-    const owners: Path[] = [[], ...listAt(root, ["items"]).map((_, i) => ["items", i])];
-    const inPods = owners.flatMap((ownerAt) =>
-      POD_SPECS.flatMap((specAt) => {
-        const [owner, at] = [mapAt(root, ownerAt), [...ownerAt, ...specAt, "containers"]];
-        const pod = specAt.length > 0 ? mapAt(owner, specAt.slice(0, -1)) : { spec: owner };
-        return listAt(root, at).map((_, i): Container => {
-          const container = containerAt([...at, i], ["command", "args"]);
-          const { name = "server" } = container.fields;
-          return {
-            ...container,
-            format: "kubernetes",
-            name: String(name),
-            owner,
-            pod,
-            env: podEnv(container.fields),
-          };
-        });
-      }),
+/** The files that a container mounts from the ConfigMaps among `documents`, by their paths. */
+function mountedFiles(
+  container: Field,
+  spec: Field | undefined,
+  documents: readonly Field[],
+): Map<string, Field> {
+  const files = container.at("volumeMounts").children.flatMap((mount) => {
+    const [name, folder = "", subPath] = ["name", "mountPath", "subPath"].map((key) => mount.at(key).text);
+    const source = spec
+      ?.at("volumes")
+      .children.find((volume) => volume.at("name").text === name)
+      ?.at("configMap");
+    const items = source?.at("items").children ?? [];
+    return ((source && configMapData(documents, source))?.children ?? []).flatMap(
+      (entry): [string, Field][] => {
+        const path =
+          items.length > 0
+            ? items.find((item) => item.at("key").text === entry.key)?.at("path").text
+            : `${entry.key}`;
+        if (path === undefined || (subPath !== undefined && subPath !== path)) return [];
+        return [[subPath === undefined ? posix.join(folder, path) : folder, entry]];
+      },
     );
-    return [...services, ...inPods];
   });
+  return new Map(files);
 }
 
-const stated = (entries: readonly unknown[][]) =>
-  Object.fromEntries(
-    entries.flatMap(([name, value]) => (value == null ? [] : [[String(name), String(value)]])),
-  );
-
-function podEnv(fields: Fields): Record<string, string> {
-  return stated(
-    listAt(fields, ["env"]).map((entry) => [fieldAt(entry, ["name"]), fieldAt(entry, ["value"])]),
+/** Whether only one volume of the file holds this entry of a ConfigMap, so that a change reaches no other pod. */
+function isPrivate(entry: Field, documents: readonly Field[]): boolean {
+  const name = entry.parent?.parent?.at("metadata", "name").text;
+  return (
+    documents
+      .flatMap(({ tree }) => tree)
+      .filter((one) => one.key === "configMap" && one.at("name").text === name).length === 1
   );
 }
 
-function composeEnv(fields: Fields): Record<string, string> {
-  const listed = listAt(fields, ["environment"]).map((entry) => String(entry).split(/=(.*)/s));
-  return stated([...listed, ...Object.entries(mapAt(fields, ["environment"]))]);
+/** A container's variables, with those from the ConfigMaps among `documents`. */
+export function podScope(
+  env: readonly Field[],
+  envFrom: readonly Field[],
+  documents: readonly Field[],
+): Scope {
+  const dataOf = (reference: Field) => configMapData(documents, reference);
+  const scope = { variables: new Map<string, Located>(), isOpen: false };
+  for (const source of envFrom) {
+    const data = dataOf(source.at("configMapRef"));
+    // A later source wins, so one that is not in the file may replace any value before it.
+    if (!data) for (const name of scope.variables.keys()) scope.variables.set(name, referenceTo(name));
+    scope.isOpen ||= !data;
+    for (const { key, text = "" } of data?.children ?? [])
+      scope.variables.set(`${source.at("prefix").text ?? ""}${key}`, fixed(text));
+  }
+  for (const entry of env) {
+    const [name, from] = [entry.at("name").text ?? "", entry.at("valueFrom", "configMapKeyRef")];
+    const mapped = from.exists ? dataOf(from)?.at(from.at("key").text ?? "").text : undefined;
+    const own = entry.at("valueFrom").exists
+      ? referenceTo(name)
+      : filledByKubernetes(entry.at("value").located(), scope);
+    scope.variables.set(name, mapped === undefined ? own : fixed(mapped));
+  }
+  return scope;
+}
+
+/** The paths from an object to a pod's spec: a bare spec; a pod; a PodTemplate; a Deployment, StatefulSet or Job. */
+const PLAIN_POD = /^(?:items\.\d+\.?)?(?:|spec|template\.spec|spec\.template\.spec)$/;
+
+/** A mapping with a Kubernetes container's fields. `inherited` are entries of `env` that come before its own. */
+export function podContainer(
+  field: Field,
+  documents: readonly Field[],
+  inherited: readonly Field[] = [],
+): Container {
+  const scope = podScope(
+    [...inherited, ...field.at("env").children],
+    field.at("envFrom").children,
+    documents,
+  );
+  const [command, args] = [field.at("command"), field.at("args")];
+  const spec = typeof field.key === "number" ? field.parent?.parent : field.parent;
+  const owner = field.path[0] === "items" ? field.root.at(...field.path.slice(0, 2)) : field.root;
+  const files = mountedFiles(field, spec, documents);
+  const isPlain = field.parent?.key === "containers" && PLAIN_POD.test(spec?.path.join(".") ?? "");
+  return {
+    format: isPlain ? "kubernetes" : "other",
+    name: field.at("name").text ?? "server",
+    place: field.place,
+    fields: mapAt(field.value, []),
+    owner: mapAt(owner.value, []),
+    pod: spec?.key === "spec" ? mapAt(spec.parent?.value, []) : { spec: spec?.value },
+    scope: { ...scope, fileAt: (path) => files.get(path)?.located() },
+    files,
+    words: [command, args].flatMap((list) => wordsAt(list, (text) => filledByKubernetes(text, scope))),
+    addFirst: (texts) => args.add(texts.map(escapeDollars)),
+    devices: resourceCounts(field.at("resources")),
+    gpuKinds: spec && gpuKindsIn(spec),
+    owned: [command, args, ...[...files.values()].filter((entry) => isPrivate(entry, documents))],
+  };
+}
+
+/** The containers of every pod beneath a field, whatever object holds them. */
+export function podContainers(holder: Field, documents: readonly Field[]): Container[] {
+  const lists = holder.tree.filter(
+    ({ key, value, path }) => key === "containers" && Array.isArray(value) && !path.includes("status"),
+  );
+  return lists.flatMap(({ children }) => children.map((field) => podContainer(field, documents)));
+}
+
+export function composeService(service: Field, dotEnv: string): Container {
+  const host = dotEnvScope(dotEnv);
+  const fill = (text: Located) => filledByCompose(text, host);
+  const entries = service.at("environment").children.map((entry): [string, Located] => {
+    const [name = "", value] =
+      typeof entry.key === "number" ? `${entry.text}`.split(/=(.*)/s) : [entry.key, entry.text];
+    // A name alone passes the host's variable on.
+    return [name, fill(fixed(value ?? `\${${name}}`))];
+  });
+  const owned = [service.at("entrypoint"), service.at("command")];
+  return {
+    format: "other",
+    name: `${service.key}`,
+    place: service.place,
+    fields: mapAt(service.value, []),
+    scope: { variables: new Map(entries), isOpen: service.at("env_file").exists },
+    words: owned.flatMap((field) => wordsAt(field, fill)),
+    devices: composeDevices(service),
+    // An extension field has no effect but through the services that merge it in.
+    owned: [...owned, ...service.root.children.filter(({ key }) => `${key}`.startsWith("x-"))],
+  };
+}
+
+/** A container with no command, no variables and no GPUs. */
+export function bareContainer(name: string, place: string): Container {
+  return {
+    format: "other",
+    name,
+    place,
+    fields: {},
+    scope: { variables: new Map() },
+    words: [],
+    devices: [],
+    owned: [],
+  };
 }

@@ -1,73 +1,139 @@
-/** Finds the LLM server among a manifest's containers, and its flags among the words of its command. */
-import { existsSync } from "node:fs";
-import { dirname, join } from "node:path";
+/** Finds the LLM server in a user's file, and its settings among the words and keys that start it. */
 import { findKey } from "es-toolkit";
 import { InputError, remedyForWord } from "../domain/errors.js";
+import { knobOf } from "../domain/knobs.js";
+import { knobOfFlag, splitFlags } from "../engines/flags.js";
 import { ENGINES, type EngineName } from "../engines/registry.js";
-import { readText } from "../io/read-text.js";
-import { type Container, containersIn, listAt, mapAt } from "./containers.js";
-import { engineSpelling, programIn, type ServerCommand, serverCommand } from "./server-command.js";
-import { dotEnv, expanderOf, type Variables } from "./variables.js";
-import { scriptWords, type Word } from "./words.js";
+import { bareContainer, type Container } from "./containers.js";
+import { commandDevices, countOptions, type Devices } from "./devices.js";
+import { concat, slice, wholeFile } from "./located.js";
+import { type Manifest, placeIn } from "./manifest.js";
+import { containersIn } from "./products/index.js";
+import {
+  engineSpelling,
+  familyOf,
+  knownFlagsOf,
+  mentionsProgram,
+  programIn,
+  type ServerCommand,
+} from "./server-command.js";
+import { argumentSettings, mappingSettings, type Setting, type Settings } from "./settings.js";
+import { type Call, callsOfCommand, callsOfScript, scriptIndex } from "./shell/calls.js";
+import { serviceIn } from "./systemd.js";
+import { textsOf, type Word } from "./words.js";
+import { documentsIn, type Field, mapAt } from "./yaml-field.js";
 
-export interface Manifest {
-  readonly path: string;
-  /** With LF for line ends. */
-  readonly text: string;
-  readonly lineEnd: string;
-  readonly besideFile: Variables;
-}
+export { GPU_RESOURCE, gpuResourceOf } from "./devices.js";
+export { type Manifest, manifestOf, readManifest } from "./manifest.js";
 
 export interface DeployedServer {
   readonly container: Container;
+  readonly place: string;
   readonly kind: EngineName;
   /** Absent where the image's entry point starts it, or a program that is not an engine's own. */
-  readonly program?: readonly Word[];
-  /** The model and the flags. */
-  readonly args: readonly Word[];
+  readonly program?: readonly string[];
+  /** Another product's program runs the engine, and takes flags of its own beside the engine's. */
+  readonly isHost?: boolean;
+  /** In the order in which the engine receives them. */
+  readonly settings: readonly Settings[];
+  readonly devices: readonly Devices[];
   /** Where a shell starts it: the words up to the script, and the script up to the program. */
   readonly shell?: { readonly argv: readonly string[]; readonly prelude: string };
-  /** What the server receives for a word. */
-  expand(word: Word): string[];
+  /** The container's other commands. */
+  readonly neighbours: readonly (readonly string[])[];
+  /** The other commands by which the same script may start a server. */
+  readonly alternatives: readonly DeployedServer[];
 }
 
-/** A whole GPU or a slice of one, from any vendor's device plugin. */
-export const GPU_RESOURCE = /\/(?:gpu(?:\.shared)?|mig-.+|gaudi|i915|xe)$/;
+const KINDS_OF_FILE =
+  "a manifest, Helm values, a Compose file, a vLLM config file, a systemd unit or a shell script";
+/** Flags of KServe's Hugging Face server that stand for one of vLLM's. */
+const HOST_FLAGS: Readonly<Record<string, string>> = { "--model-name": "--served-model-name" };
+/** Where KServe puts the model that it has downloaded. */
+const MOUNTED_MODEL = /^\/mnt\/models\/?$/;
 
-export function manifestOf(text: string, path: string, besideFile: Variables = {}): Manifest {
+export const isUnit = ({ text }: Manifest): boolean =>
+  /^\[(?:Service|Unit)\]/m.test(text) && !text.startsWith("#!") && !/^\s*\w[\w-]*:\s/m.test(text);
+
+/** By its name or its first line; a file with neither is a script if it names a server and has no YAML key. */
+export function isScript({ path, text }: Manifest): boolean {
+  if (/\.(?:ya?ml|json)$/i.test(path)) return false;
+  const isMarked = /\.(?:(?:ba|z)?sh|sbatch|slurm)$/i.test(path) || text.startsWith("#!");
+  return isMarked || (mentionsProgram(text) && !/^(?:\s*[{[]|["']?[\w-]+["']?:(?:\s|$)|FROM )/m.test(text));
+}
+
+/** The YAML documents of a file, and all its containers. */
+export function contentsOf(manifest: Manifest): { documents: Field[]; containers: Container[] } {
+  const { path, text } = manifest;
+  if (/^#!.*\b(?:python|node|perl|fish|pwsh)/.test(text) || /\.(?:py|ps1|bat)$|Dockerfile/i.test(path))
+    throw new InputError(`${path} is not ${KINDS_OF_FILE}; give one of those`);
+  if (isUnit(manifest)) return { documents: [], containers: [serviceIn(manifest)] };
+  if (isScript(manifest)) {
+    const script = wholeFile(text);
+    const directives = [...text.matchAll(/^#SBATCH .*/gm)].map(({ index, 0: line }) =>
+      slice(script, index, index + line.length),
+    );
+    const nodes = Number(/ (?:--nodes[= ]|-N ?)(\d+)/.exec(textsOf(directives).join(" "))?.[1] ?? 1);
+    const container = {
+      ...bareContainer("server", path),
+      script,
+      scope: { variables: new Map(), isInherited: true },
+    };
+    return {
+      documents: [],
+      containers: [
+        { ...container, devices: countOptions(concat(directives, "\n")), nodes: { count: nodes } },
+      ],
+    };
+  }
+  const documents = documentsIn(manifest);
+  return { documents, containers: containersIn(documents, manifest) };
+}
+
+/** The settings that the engine receives, or in some releases of a product may receive. */
+export const flagsOf = ({ settings }: DeployedServer): Setting[] =>
+  settings.flatMap(({ flags, reachesEngine }) => (reachesEngine === "never" ? [] : flags));
+
+export function commandOf(server: DeployedServer): ServerCommand {
+  const { kind, isHost, container, settings } = server;
+  const spelling = ENGINES[kind].flags;
+  const flags = flagsOf(server).flatMap(({ name, values, words }) => {
+    const renamed = isHost && HOST_FLAGS[name];
+    if (renamed) return splitFlags(spelling, [renamed, ...values]);
+    const family = familyOf({ name });
+    const isEngines = knownFlagsOf(kind).has(family) || knobOf(knobOfFlag(spelling, family)) !== undefined;
+    return !isHost || isEngines ? { name, values, words } : [];
+  });
+  const own = settings.findLast(({ model }) => model !== undefined)?.model;
   return {
-    path,
-    text: text.replaceAll(/\r\n?/g, "\n"),
-    lineEnd: /\r\n?|\n/.exec(text)?.[0] ?? "\n",
-    besideFile,
+    kind,
+    model: own === undefined || MOUNTED_MODEL.test(own) ? (container.model ?? own) : own,
+    flags,
   };
 }
 
-export async function readManifest(path: string): Promise<Manifest> {
-  const beside = join(dirname(path), ".env");
-  const text = await readText(path);
-  const isCompose = /^["']?services["']?:/m.test(text) && existsSync(beside);
-  return manifestOf(text, path, isCompose ? dotEnv((await readText(beside)).replaceAll("\r", "")) : {});
-}
-
-export function commandOf({ kind, args, expand }: DeployedServer): ServerCommand {
-  return serverCommand(kind, args.flatMap(expand));
-}
-
-export function gpuResourceOf({ fields }: Pick<Container, "fields">): string | undefined {
-  const names = ["limits", "requests"].flatMap((key) => Object.keys(mapAt(fields, ["resources", key])));
-  return names.find((name) => GPU_RESOURCE.test(name));
-}
-
 /** `name` is a container's, a service's or its Deployment's, or `deployment/container`. */
-export function containersNamed({ text, path }: Manifest, name?: string): Container[] {
-  const all = containersIn(text, path);
-  if (all.length === 0)
-    throw new InputError(`${path} holds no container; give a Deployment or a Compose file`);
-  const named = all.filter((container) => name === undefined || namesOf(container).includes(name));
+export function containersNamed(manifest: Manifest, name?: string): Container[] {
+  const { documents, containers } = contentsOf(manifest);
+  if (containers.length === 0)
+    throw new InputError(
+      `${manifest.path} holds no server: ${whatItHolds(documents)}; give ${KINDS_OF_FILE}`,
+    );
+  const named = containers.filter((container) => name === undefined || namesOf(container).includes(name));
   if (named.length > 0) return named;
-  const remedy = remedyForWord(`${name}`, [...new Set(all.map((container) => container.name))]);
-  throw new InputError(`${path} has no container or service named ${name}; ${remedy}`);
+  const remedy = remedyForWord(`${name}`, [...new Set(containers.map((container) => container.name))]);
+  throw new InputError(`${manifest.path} has no container or service named ${name}; ${remedy}`);
+}
+
+function whatItHolds(documents: readonly Field[]): string {
+  const kinds = new Set(documents.flatMap((root) => root.at("kind").text ?? []));
+  const keys = documents.flatMap(({ value }) => Object.keys(mapAt(value, [])));
+  if (kinds.size > 0) return `its ${[...kinds].join(", ")} has no container`;
+  if (keys.length > 0)
+    return `it has no container, and its keys (${keys.slice(0, 4).join(", ")}) are not a server's settings`;
+  return documents.some(({ exists }) => exists)
+    ? "it is no YAML mapping, and no command starts one"
+    : "it is empty";
 }
 
 function namesOf({ name, owner }: Container): string[] {
@@ -81,17 +147,14 @@ export function findServer(
   name?: string,
   naming = "name one with --container",
 ): DeployedServer | undefined {
-  const servers = containersNamed(manifest, name).flatMap((container) => serversOf(container, manifest));
+  const servers = containersNamed(manifest, name).flatMap((container) => serverOf(container, manifest) ?? []);
   // A router or an exporter may have an engine's name in its image, but no model.
   const sure = servers.filter(
-    (server) => server.program || commandOf(server).model || hasGpus(server.container),
+    (server) =>
+      server.program || server.container.engine || commandOf(server).model || hasGpus(server.container),
   );
   const [server, other] = sure.length > 0 || name === undefined ? sure : servers;
   if (!other) return server;
-  if (other.container === server?.container)
-    throw new InputError(
-      `${other.container.place}: this script starts several servers; give a file with one`,
-    );
   const names = sure.map(({ container }) => namesOf(container)[0]).join(", ");
   throw new InputError(`${manifest.path} has several servers (${names}); ${naming}`);
 }
@@ -99,60 +162,128 @@ export function findServer(
 export function serverIn(manifest: Manifest, name?: string, naming?: string): DeployedServer {
   const server = findServer(manifest, name, naming);
   if (server) return server;
-  throw new InputError(
-    `${manifest.path}: no container's command starts vLLM, SGLang or llama.cpp with flags; ` +
-      "write the server's flags under its command or args",
-  );
+  const containers = containersNamed(manifest, name);
+  const script = containers
+    .flatMap(({ words }) => textsOf(words))
+    .find((text) => /^\S+\.(?:sh|py)$/.test(text));
+  const code = manifest.text.replaceAll(/^\s*#.*/gm, "");
+  const reason = script
+    ? `it runs ${script}, which it does not hold; if that starts the server, give that file`
+    : /vllm serve|api_server|launch_server|llama-server/.test(code)
+      ? "a server's command is there only as text, or in code that does not run; give a file that runs it"
+      : "write the server's command, or its flags, there";
+  throw new InputError(`${manifest.path}: no command starts vLLM, SGLang or llama.cpp with flags: ${reason}`);
 }
 
-function hasGpus({ fields }: Container): boolean {
-  const devices = listAt(fields, ["deploy", "resources", "reservations", "devices"]);
-  return Boolean(gpuResourceOf({ fields }) ?? fields.gpus) || devices.length > 0;
-}
+const hasGpus = ({ devices, fields }: Container) =>
+  devices.length > 0 || Boolean(fields.gpus) || JSON.stringify(fields.deploy ?? "").includes('"devices"');
 
-function serversOf(container: Container, { text: file, besideFile }: Manifest): DeployedServer[] {
-  const { words, fields } = container;
-  const scriptAt = scriptIndex(words.map(({ text }) => text));
-  const script = words[scriptAt];
-  if (!script) {
-    const expand = expanderOf(container, besideFile, undefined);
-    const started = startedBy(words);
-    if (started) return [{ container, expand, ...started }];
-    const hasEntryPoint = fields[container.format === "compose" ? "entrypoint" : "command"] !== undefined;
-    const args = words.slice(hasEntryPoint ? words.findIndex(({ text }) => text.startsWith("--")) : 0);
-    const flags = args.flatMap(expand);
-    const kind = findKey(ENGINES, ({ named }) => named.test(`${fields.image}`)) ?? engineSpelling(flags);
-    const isServer = hasEntryPoint ? flags[0]?.startsWith("--") : flags.length > 0;
-    const isEngine = ENGINES[kind].named.test(`${fields.image}`) || hasGpus(container);
-    return isServer && isEngine ? [{ container, expand, kind, args }] : [];
-  }
-  const commands = scriptWords(script, file, true).map((command) =>
-    // The word after the script is its $0.
-    command.flatMap((word) => (/^\$+\{?@\}?$/.test(word.text) ? words.slice(scriptAt + 2) : [word])),
-  );
-  return commands.flatMap((command, i) => {
-    const first = command.findIndex(({ text }) => !/^(?:\w+=|(?:exec|env)$)/.test(text));
-    const started = /^(?:echo|printf)$/.test(command[first]?.text ?? "")
-      ? undefined
-      : startedBy(command.slice(first));
-    if (!started) return [];
-    const expand = expanderOf(container, besideFile, commands.slice(0, i).flat());
-    const argv = words.slice(0, scriptAt).map(({ text }) => text);
-    const shell = { argv, prelude: script.text.slice(0, command[first]?.inScript?.index ?? 0) };
-    return { container, expand, shell, ...started };
+export function serverOf(container: Container, manifest: Manifest): DeployedServer | undefined {
+  const { engine, words, script, scope, place, before = [], after = [] } = container;
+  const serverWith = (
+    kind: EngineName,
+    args: readonly Word[],
+    program: readonly Word[],
+    call?: Call,
+  ): DeployedServer => {
+    const addFirst = program.at(-1)?.append ?? container.addFirst;
+    const own = argumentSettings(kind, {
+      words: args,
+      addFirst,
+      hasModel: engine && container.model !== undefined,
+    });
+    const devices = [
+      ...container.devices,
+      ...commandDevices(call ?? scope, [...(call?.wrappers ?? []), ...program]),
+    ];
+    const { isHost } = container;
+    return {
+      container,
+      place,
+      kind,
+      isHost,
+      settings: [...before, ...withMountedConfig(kind, own, container), ...after],
+      devices,
+      neighbours: [],
+      alternatives: [],
+    };
+  };
+  if (engine) return serverWith(engine, words, []);
+
+  const calls = script ? callsOfScript(script, scope, place) : callsOfCommand(words, scope, place);
+  const starts = calls.flatMap((call) => {
+    const program = startedBy(textsOf(call.words));
+    return program ? [{ call, ...program }] : [];
   });
-}
+  const neighbours = calls
+    .filter((call) => starts.every((start) => start.call !== call))
+    .map((call) => textsOf(call.words));
+  const [server, ...alternatives] = starts.map(({ call, kind, length, isHost }) => ({
+    ...serverWith(kind, call.words.slice(length), call.words.slice(0, length), call),
+    place: script ? placeIn(manifest, call.offset) : place,
+    program: isHost
+      ? undefined
+      : textsOf(call.words.slice(0, length)).filter((text, i, all) => !isPrefix(text, i, all, call)),
+    isHost,
+    shell: shellOf(container, call),
+    neighbours,
+  }));
+  if (server) return { ...server, alternatives };
+  if (script || scriptIndex(textsOf(words)) >= 0) return undefined;
 
-function startedBy(words: readonly Word[]) {
-  const found = programIn(words.map(({ text }) => text));
-  return (
-    found && { kind: found.kind, program: words.slice(0, found.length), args: words.slice(found.length) }
+  // The image's entry point, or a program of the user's own, takes the flags.
+  const { image, entrypoint, command } = container.fields;
+  const hasProgram = (container.owner ? command : entrypoint) !== undefined || container.owned.length === 0;
+  const first = hasProgram ? words.findIndex(({ text }) => text.startsWith("--")) : 0;
+  const args = first < 0 ? [] : words.slice(first);
+  const named = findKey(ENGINES, (one) => one.named.test(JSON.stringify(image ?? "")));
+  const kind = named ?? engineSpelling(textsOf(args));
+  const takesItsFlags = textsOf(args).some((text) =>
+    knownFlagsOf(kind).has(text.replace(/=.*/s, "").replaceAll("_", "-")),
   );
+  const isOtherProgram = textsOf(words).some((text) =>
+    /^dynamo\.|trtllm|text-generation-launcher|tritonserver/.test(text),
+  );
+  const isEngine =
+    named !== undefined || (hasGpus(container) && takesItsFlags && !OTHER_IMAGES.test(`${image}`));
+  return args.length > 0 && isEngine && !isOtherProgram ? serverWith(kind, args, []) : undefined;
 }
 
-/** The place of the script in `sh -c SCRIPT`, or -1. */
-function scriptIndex(words: readonly string[]): number {
-  const shell = words.findIndex((word) => /(?:^|\/)(?:ba|da|a|z)?sh$/.test(word));
-  const option = words.findIndex((word, i) => i > shell && /^-[a-z]*c[a-z]*$/.test(word));
-  return shell < 0 || option < 0 ? -1 : words.findIndex((word, i) => i > option && !word.startsWith("-"));
+/** The engine reads its `--config` file first, so the command's own flags win. */
+function withMountedConfig(kind: EngineName, own: Settings, { files }: Container): Settings[] {
+  const flag = own.flags.find(({ name }) => name === "--config");
+  const [config] = files?.get(flag?.values[0] ?? "")?.documents() ?? [];
+  if (!config) return [own];
+  return [
+    mappingSettings(kind, config, "flags"),
+    { ...own, flags: own.flags.filter((other) => other !== flag) },
+  ];
+}
+
+/** Servers whose flags look like an engine's, and mean something else. */
+const OTHER_IMAGES = /text-generation-inference|text-embeddings|tritonserver|tensorrt|ollama|lmdeploy/;
+
+/** An image's name starts a server only where it is run, and asking for help starts none. */
+function startedBy(texts: readonly string[]) {
+  const program = programIn(texts);
+  if (!program || texts.slice(program.length).some((text) => /^(?:--help|--version)/.test(text)))
+    return undefined;
+  const isImage = /vllm-openai/.test(texts[program.length - 1] ?? "");
+  return !isImage || texts.slice(0, program.length).some((text) => /^(?:run|create)$/.test(text))
+    ? program
+    : undefined;
+}
+
+/** In a script, `exec`, `env` and its assignments belong to what precedes the program. */
+const isPrefix = (_: string, i: number, all: readonly string[], { offset }: Call) =>
+  offset !== undefined && all.slice(0, i + 1).every((text) => /^(?:\w+=|(?:exec|env)$)/.test(text));
+
+/** As the file writes them, since Kubernetes fills in their variables for a trial too. */
+function shellOf({ owned }: Container, { offset }: Call): DeployedServer["shell"] {
+  const written = owned.slice(0, 2).flatMap(({ children }) => children.map((item) => item.located()));
+  const scriptAt = scriptIndex(textsOf(written));
+  const script = written[scriptAt];
+  if (!script || offset === undefined) return undefined;
+  const length = script.origins.findIndex(({ start, end }) => start >= offset && end > start);
+  return { argv: textsOf(written.slice(0, scriptAt)), prelude: script.text.slice(0, Math.max(0, length)) };
 }

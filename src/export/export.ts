@@ -1,7 +1,7 @@
 /** The recommendation as a file to deploy with, or as a change to the user's own. */
 
 import { baselineCommand } from "../deployment/baseline.js";
-import { readManifest } from "../deployment/server.js";
+import { bytesOf, readManifest } from "../deployment/manifest.js";
 import type { ServerCommand } from "../deployment/server-command.js";
 import { InputError, messageOf } from "../domain/errors.js";
 import { counted } from "../domain/phrases.js";
@@ -39,6 +39,8 @@ export interface Exported {
   readonly format: string;
   /** A new file's text ends in a newline. */
   readonly text: string;
+  /** A patched file in its own encoding, which is what to write. */
+  readonly bytes?: Uint8Array;
   /** What the user should know, and the text does not say. */
   readonly notes: readonly string[];
 }
@@ -90,20 +92,24 @@ function alerts(findings: Findings, options: ExportOptions): string {
 
 async function patched(findings: Findings, path: string, options: ExportOptions) {
   const { deployment, objections } = recommendation(findings);
-  const { text, notes, objection } = patchedFile(
+  const { manifest, notes, ...patch } = patchedFile(
     await readManifest(path),
     options.container,
     deployment,
     findings,
   );
-  const forced = overridden([...objections, ...(objection ? [objection] : [])], options);
+  const forced = overridden([...objections, ...patch.objections], options);
   const replicas = sizingOf(findings)?.recommended?.replicas;
   const fleet = replicas
     ? [`The demand needs ${counted(replicas, "replica")}; the patch leaves their number alone.`]
     : [];
   const { gpu } = deployment.setup;
   const hardware = gpu === undefined ? [] : [`The result is for this GPU: ${gpu}.`];
-  return { text, notes: [...forced, ...notes, ...hardware, ...deployment.caveats, ...fleet].map(harmless) };
+  return {
+    text: manifest.stored,
+    bytes: bytesOf(manifest),
+    notes: [...forced, ...notes, ...hardware, ...deployment.caveats, ...fleet].map(harmless),
+  };
 }
 
 function recommendation(findings: Findings, baseline?: ServerCommand) {

@@ -1,8 +1,8 @@
 /** Sets the flags that a run judged against those of the user's own command. */
-import { isDeepStrictEqual } from "node:util";
-import { attempt, differenceWith } from "es-toolkit";
+import { differenceWith } from "es-toolkit";
 import {
   familyOf,
+  isSameFlag,
   type ServerCommand,
   serverCommand,
   untunedFlags,
@@ -33,12 +33,6 @@ export function tunedKnobs(deployment: Deployment, findings: Findings): Cell {
   );
   const knobs = [...tried, ...(knowsGpus(deployment, findings) ? PARALLEL_KNOBS : [])];
   return { ...Object.fromEntries(knobs.map((knob) => [knob, undefined])), ...cellOf(deployment.setup) };
-}
-
-export function isSameFlag(a: WrittenFlag, b: WrittenFlag): boolean {
-  const meaning = ({ values }: WrittenFlag) =>
-    values.map((text) => attempt(() => JSON.parse(text))[1] ?? text);
-  return a.name === b.name && isDeepStrictEqual(meaning(a), meaning(b));
 }
 
 /**

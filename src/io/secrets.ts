@@ -27,6 +27,16 @@ const SECRET_PATTERNS = [
   /()\bhf_[A-Za-z0-9]{20,}/g,
 ];
 
+const KEY = String.raw`(?!-)[^\s"'\\,\]|&;<>)]+`;
+const QUOTE = String.raw`\\?["']`;
+/** vLLM's `--api-key` takes several keys. Each pattern's second group holds those after the first, which is hidden by then. */
+const MORE_KEYS = [
+  // Apart by spaces, in a command line.
+  String.raw`(--api[-_]key[ \t=]+(?:\\\r?\n\s*)?(?:${QUOTE})?\[redacted\])((?:(?:${QUOTE})?[ \t]+(?:\\\r?\n\s*)?(?:${QUOTE})?(?!\d*>|#)(?:\[redacted\]|${KEY}))+)`,
+  // In a list of arguments, and in the settings that vLLM prints.
+  String.raw`((?:--api[-_]key${QUOTE},\s*|\bapi_key(?:${QUOTE})?\s*[:=]\s*\[)${QUOTE}\[redacted\])((?:${QUOTE},\s*${QUOTE}(?:\[redacted\]|${KEY}))+)`,
+].map((source) => new RegExp(source, "gi"));
+
 /** Whether a column or a setting by this name holds a key. `ms_per_token` and `hardware_key` do not. */
 export function isSecretName(name: string): boolean {
   return /(?:(?:api|access|auth|secret|private|admin|hf|hub|bearer)[\W_]?(?:keys?|token)|secret|passw(?:or)?d|credentials?|authorization)$/i.test(
@@ -60,7 +70,10 @@ export function redact(text: string, secrets: readonly string[]): string {
       return spelling.length < SHORTEST_GUESSED_SECRET ? `(?<!\\w)${literal}(?!\\w)` : literal;
     });
   const known = spellings.length > 0 ? text.replaceAll(new RegExp(spellings.join("|"), "g"), HIDDEN) : text;
-  return SECRET_PATTERNS.reduce((rest, pattern) => rest.replaceAll(pattern, `$1${HIDDEN}`), known);
+  const shaped = SECRET_PATTERNS.reduce((rest, pattern) => rest.replaceAll(pattern, `$1${HIDDEN}`), known);
+  const hideEach = (_: string, first: string, more: string) =>
+    first + more.replaceAll(/[^\s"'\\,]+/g, HIDDEN);
+  return MORE_KEYS.reduce((rest, pattern) => rest.replaceAll(pattern, hideEach), shaped);
 }
 
 const REFERENCE = /\$(?:\{\w+\}|\([^)]*\)|\w+)/g;

@@ -25,7 +25,7 @@ export function writeError(path: string, error: unknown): Error {
 }
 
 /** Readers see the old contents or the new, never a part. Files that can be rebuilt need not be `durable`. */
-export function replaceFile(path: string, text: string, { durable = true } = {}): void {
+export function replaceFile(path: string, text: string | Uint8Array, { durable = true } = {}): void {
   try {
     mkdirSync(dirname(path), { recursive: true });
     // The library takes a short write for a whole one, so on a full disk it would put a cut file in place.

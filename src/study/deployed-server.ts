@@ -102,7 +102,7 @@ function inheriting(study: Study, server: DeployedServer, today: Point): Study {
     (_, knob) => knob in inArgs || /kv_events/.test(`${knob}`),
   );
 
-  const program = server.program?.flatMap(server.expand);
+  const program = server.program && [...server.program];
   // vLLM's module takes its model otherwise than its command does.
   const isOwnProgram =
     program && !isDeepStrictEqual(program, usual) && !program.at(-1)?.endsWith("api_server");

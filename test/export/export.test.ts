@@ -324,3 +324,13 @@ describe("users' text", () => {
     ]);
   });
 });
+
+test("compose publishes a server beyond its host only if it has a key", () => {
+  const serviceWith = (args) =>
+    read(exported("compose", CELL, { study: { engine: { kind: "vllm", args } } })).services["llm-server"];
+  expect(serviceWith([]).ports).toEqual(["127.0.0.1:8000:8000"]);
+  expect(serviceWith(["--api-key", `\${KEY}`])).toMatchObject({
+    ports: ["8000:8000"],
+    environment: { KEY: expect.stringMatching(/^\$\{KEY:\?/) },
+  });
+});

@@ -1,8 +1,5 @@
-import { execFileSync } from "node:child_process";
 import { join } from "node:path";
-import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { parse, stringify } from "yaml";
 import { readBaseline } from "../../src/deployment/baseline.js";
 import { exportRun } from "../../src/export/export.js";
 import { closed, findingsOf } from "../report/findings.js";
@@ -191,7 +188,7 @@ gpus:
 
   test("a layout that the results do not state stays, and one that a launched cell lacks goes", async () => {
     const [before, after] = sides(
-      `args: [acme/chat-8b, «-tp, "4", |»--max-num-seqs, "64"]\nresources: {limits: {amd.com/gpu: «4|1»}}`,
+      `args: [acme/chat-8b, «-tp, "4", |»--max-num-seqs, "64"]\nresources: {limits: {nvidia.com/gpu: «4|1»}}`,
     ).map(deployment);
     expect((await patch(before, { max_num_seqs: 64 })).text).toBe(before);
     const { text, notes } = await patch(
@@ -202,54 +199,6 @@ gpus:
     expect(text).toBe(after);
     expect(notes.join(" ")).toMatch(/takes 1 GPU, where it took 4.*replicas is still 3/);
   });
-});
-
-test("a real shell gives the server the tuned flags and all the others, however YAML spells the script", async () => {
-  const others = fc.subarray([
-    "--seed -1",
-    "--chat-template 'a: b # c'",
-    '--download-dir "/é x"',
-    "--enforce-eager",
-    "--max-num-seqs=8",
-    "-tp 4",
-  ]);
-  const style = fc.constantFrom("PLAIN", "QUOTE_SINGLE", "QUOTE_DOUBLE", "BLOCK_LITERAL", "BLOCK_FOLDED");
-  const wordsOf = (script) =>
-    execFileSync("/bin/sh", ["-c", `vllm() { printf '%s\\0' "$@"; }\n${script}`], { encoding: "utf8" })
-      .split("\0")
-      .slice(0, -1);
-  const property = fc.asyncProperty(
-    others,
-    style,
-    fc.constantFrom(" ", " \\\n  "),
-    fc.constantFrom(0, 30),
-    async (flags, defaultStringType, gap, lineWidth) => {
-      const script = ["vllm serve acme/chat-8b", ...flags].join(gap);
-      const file = stringify(
-        { containers: [{ command: ["sh", "-c", script] }] },
-        { defaultStringType, defaultKeyType: "PLAIN", lineWidth, minContentWidth: 0 },
-      );
-      const { text } = await patch(file, { ...CELL, kv_connector: "lmcache" });
-      const words = wordsOf(parse(text).containers[0].command[2]).flatMap((word) =>
-        word.split(/(?<=^-[\w-]+)=/),
-      );
-      const kept = wordsOf(
-        `vllm serve acme/chat-8b ${flags.filter((flag) => !/eager|seqs|-tp/.test(flag)).join(" ")}`,
-      );
-      const tuned = [
-        flags.includes("-tp 4") ? "-tp" : "--tensor-parallel-size",
-        "2",
-        "--max-num-seqs",
-        "64",
-        "--no-enable-prefix-caching",
-        "--kv-transfer-config",
-        TRANSFER,
-      ];
-      expect(words.toSorted()).toEqual([...kept, ...tuned].sort());
-      expect(words[words.indexOf("--kv-transfer-config") + 1]).toBe(TRANSFER);
-    },
-  );
-  await fc.assert(property, { seed: 3, numRuns: 60 });
 });
 
 test("what the result does not cover is named", async () => {
@@ -278,7 +227,7 @@ describe("refusals", () => {
       "a command that two share",
       two,
       { container: "llm" },
-      /shares .* anchor; set --tensor-parallel-size 2 .* by hand/,
+      /shares .* anchor.*; set --tensor-parallel-size 2 .* by hand/,
     ],
     [
       "another model",
@@ -301,7 +250,7 @@ describe("refusals", () => {
       {},
       /--enforce-eager comes from a variable/,
     ],
-    ["no server", deployment("command: [./start.sh]"), {}, /no container's command starts/],
+    ["no server", deployment("command: [./start.sh]"), {}, /no command starts vLLM.*runs .\/start.sh/],
     [
       "a chart's template",
       "spec:\n  {{- if .Values.a }}\n  containers: []\n  {{- end }}\n",

@@ -46,3 +46,15 @@ test("ordinary text is left alone", () => {
     "--max-num-batched-tokens 8192 --tokenizer t --eos-token e --api-key-file keys.txt hf_overrides={} max_tokens=16 eos_token=x HF_HUB_DISABLE_IMPLICIT_TOKEN=1 MONKEY=george http://127.0.0.1:8000/a@b";
   expect(redact(text, ["", "k"])).toBe(text);
 });
+
+test.each([
+  ["vllm serve m --api-key «one» «two» «three» --port 80 > log"],
+  [`--api-key '«one»' "«two»" \\\n  «three» 2>&1 | tee log`],
+  [`["--api-key", "«one»", "«two»", "--port", "80"]`],
+  [`{"baseline": "--api-key «one» «two»", "model": "m"}`],
+  ["non-default args: {'api_key': ['«one»', '«two»'], 'model': 'm'}"],
+])("every value of --api-key is hidden: %s", (marked) => {
+  const hidden = marked.replaceAll(/«\w+»/g, "[redacted]");
+  expect(redact(marked.replaceAll(/[«»]/g, ""), [])).toBe(hidden);
+  expect(redact(hidden, [])).toBe(hidden);
+});

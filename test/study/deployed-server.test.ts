@@ -76,3 +76,10 @@ test("a baseline's flags are kept in the study, as its file may be patched or mo
     baseline: `vllm serve m --max-num-seqs 8 --no-enable-prefix-caching --api-key '\${API_KEY}'`,
   });
 });
+
+test("no value of --api-key is kept", async () => {
+  const folder = scratch({ "serve.sh": "vllm serve m --api-key first second --seed 1\n" });
+  expect(await withDeployedServer({ baseline: join(folder, "serve.sh") }, ".")).toEqual({
+    baseline: `vllm serve m --api-key '\${API_KEY}' '\${API_KEY_2}' --seed 1`,
+  });
+});

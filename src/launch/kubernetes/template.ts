@@ -72,7 +72,7 @@ function templateIn(manifest: Manifest, name?: string): { container: Container; 
   }
   if (container.format !== "kubernetes")
     throw new InputError(
-      `${manifest.path} is a Compose file, and a pod template is a Deployment or a pod; give it as --baseline`,
+      `${manifest.path} holds no plain pod, and a pod template is a Deployment or a pod; give it as --baseline`,
     );
   return { container, server };
 }
