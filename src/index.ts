@@ -12,7 +12,7 @@ import { type Predictions, predictAt } from "./app/predict.js";
 import type { TuneResult } from "./app/result.js";
 import { type Simulated, simulateOnce, type Traffic } from "./app/single-trial.js";
 import { resumeRun, startRun } from "./app/tune.js";
-import type * as measuring from "./domain/measurer.js";
+import type { Measurer } from "./domain/measurer.js";
 import type { Point } from "./domain/point.js";
 import type { Study, StudyInput } from "./domain/study-schema.js";
 import { readInputs } from "./import/read.js";
@@ -22,12 +22,9 @@ import { parseStudy, readStudy } from "./study/study-file.js";
 export type { AskedTrial } from "./app/ask-tell.js";
 export { InputError } from "./domain/errors.js";
 export type { FailureCause, Timings } from "./domain/measurement.js";
-export type { Outcome } from "./domain/measurer.js";
+export type { Measurer, Outcome, Server, Trial } from "./domain/measurer.js";
+export type { Setup } from "./domain/point.js";
 export type { StudyInput } from "./domain/study-schema.js";
-export type Setup = Point;
-export type Trial = measuring.Trial<Setup>;
-export type Server = measuring.Server<Setup>;
-export type Measurer = measuring.Measurer<Setup>;
 export type {
   CheckResult,
   CompareResult,

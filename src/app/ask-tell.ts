@@ -1,7 +1,7 @@
 /** The search as ask and tell, in memory, for programs that run trials and keep records in their own way. */
 import { InputError } from "../domain/errors.js";
 import type { Outcome } from "../domain/measurer.js";
-import { type Point, setupOf } from "../domain/point.js";
+import type { Setup } from "../domain/point.js";
 import type { Study } from "../domain/study-schema.js";
 import { buildReport } from "../report/build-report.js";
 import { newRun } from "../store/directory.js";
@@ -15,7 +15,7 @@ import { resultOf, type TuneResult } from "./result.js";
 
 export interface AskedTrial {
   readonly id: number;
-  readonly setup: Point;
+  readonly setup: Setup;
   readonly reason: string;
   /** It is meant to prove the winner. */
   readonly confirms: boolean;
@@ -55,7 +55,7 @@ export async function openTuner(study: Study): Promise<Tuner> {
       if (!stateOf(run).pending.some((trial) => trial.id === id)) {
         throw new InputError(`trial ${id} is not waiting for a result; tell each asked trial once`);
       }
-      events.push({ event: "told", id, clock_ms: clock(), outcome: withSetup(outcome, setupOf(setup)) });
+      events.push({ event: "told", id, clock_ms: clock(), outcome: withSetup(outcome, setup) });
     },
     async result() {
       const findings = await findingsOf(run);

@@ -12,7 +12,7 @@ import { checkTerms, formatBounds, judgeProduction, type Outcome } from "../judg
 import { type Drift, driftOf } from "../report/analysis/drift.js";
 import type { Findings } from "../report/analysis/findings.js";
 import { provenRateOf, servedNameOf } from "../report/analysis/in-production.js";
-import { findingsIn } from "./tune.js";
+import { findingsIn } from "./conclusion.js";
 
 const DEFAULT_WINDOW = "1h";
 

@@ -201,5 +201,3 @@ function onKnownCell(added: Measurement, imported: readonly Measurement[]): Meas
   const point = Object.fromEntries(Object.entries(added.point).filter(([key]) => !unstated.includes(key)));
   return imported.some((old) => cellKey(old.point) === cellKey(point)) ? { ...added, point } : added;
 }
-
-export { findingsIn } from "./conclusion.js";

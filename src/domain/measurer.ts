@@ -3,12 +3,11 @@ import type { FailureCause, Measurement } from "./measurement.js";
 import type { Setup } from "./point.js";
 import type { Slo } from "./slo.js";
 
-/** `Given` is the type of a setup. The library offers these types for any point, as its callers may hold one. */
-export interface Trial<Given = Setup> {
+export interface Trial {
   /** Counts from 1 within a run. A trial that was in flight at an interruption is repeated under its id. */
   readonly id: number;
   /** The scenario, the cell and the load. */
-  readonly setup: Given;
+  readonly setup: Setup;
   /** The trial ends once its requests decide this SLO, or its time is up. */
   readonly slo: Slo;
   readonly seed: number;
@@ -58,7 +57,7 @@ export interface Measured extends Measurement, Durations {
 export type Outcome = Measured | Failure;
 
 /** Replay, live and Slurm measurers pass the same tests. Calls reject only when their signal aborts, or on bad input. */
-export interface Measurer<Given = Setup> {
+export interface Measurer {
   /** It does what a trial's `answers` ask, so the run launches a reference first. */
   readonly comparesAnswers?: true;
   /**
@@ -66,14 +65,14 @@ export interface Measurer<Given = Setup> {
    * be open at once; it waits until there are GPUs for it. A cell that cannot start still gives a server,
    * and its trials fail with the cause.
    */
-  open(cell: Given, signal: AbortSignal, onPhase?: OnPhase): Promise<Server<Given>>;
+  open(cell: Setup, signal: AbortSignal, onPhase?: OnPhase): Promise<Server>;
   /** Stops whatever this run still has going, an interrupted run's leftovers included. */
   close?(): Promise<void>;
 }
 
-export interface Server<Given = Setup> {
+export interface Server {
   /** After a failure the server is closed, and never measured again. */
-  measure(trial: Trial<Given>, signal: AbortSignal, onPhase?: OnPhase): Promise<Outcome>;
+  measure(trial: Trial, signal: AbortSignal, onPhase?: OnPhase): Promise<Outcome>;
   /** Safe to call twice. */
   close(): Promise<void>;
 }

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
-import { findingsIn } from "../../src/app/tune.js";
+import { findingsIn } from "../../src/app/conclusion.js";
 import { parseSlo } from "../../src/domain/slo.js";
 import { alertsFile } from "../../src/export/alerts.js";
 import { tune } from "../support/cli.js";
