@@ -12,10 +12,11 @@ import type { Interval, Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
 import { simulatorWarnings } from "../sim/warnings.js";
 import { sharedKnobs } from "../study/candidates.js";
+import { readConfigOf } from "../study/model-config.js";
 import { DEFAULT_OBJECTIVE } from "../study/problem.js";
 import { DEFAULT_SEED } from "../study/resolve.js";
 import { filterPoints, listScenarios } from "../study/select-points.js";
-import { completed, contextOf, readConfigOf, readSubject } from "../study/subject.js";
+import { completed, contextOf, readSubject } from "../study/subject.js";
 
 export interface PointPrediction {
   readonly point: Point;
@@ -66,8 +67,8 @@ export async function predictAt(study: Study, queries: readonly Point[]): Promis
   });
 
   const models = [...new Set(setups.map(({ model }) => model))];
-  const modelConfig = models.length === 1 ? await readConfigOf(study, { model: models[0] }) : undefined;
-  const context = contextOf(study, subject, modelConfig, inputs?.interference);
+  const config = models.length === 1 ? await readConfigOf(study, { model: models[0] }) : undefined;
+  const context = contextOf(study, subject, config?.modelConfig, inputs?.interference);
   const problem: Problem = {
     slo: parseSlo(study.slo ?? "error_rate<1%"),
     objective: study.objective ?? DEFAULT_OBJECTIVE,
@@ -82,9 +83,8 @@ export async function predictAt(study: Study, queries: readonly Point[]): Promis
   );
   const obstacles = [...new Set(silent.map(({ setup }) => whyNotSimulated(setup, context)).filter(isNotNil))];
   if (silent.length === predictions.length) {
-    throw new InputError(
-      `nothing can be predicted without measurements here: ${obstacles[0] ?? "give result files"}`,
-    );
+    const cause = `nothing can be predicted without measurements here: ${obstacles[0] ?? "give result files"}`;
+    throw new InputError([cause, ...(config?.warnings ?? [])].join("\n"));
   }
   return {
     predictions: predictions.map(
@@ -100,6 +100,7 @@ export async function predictAt(study: Study, queries: readonly Point[]): Promis
     ),
     warnings: [
       ...subject.warnings,
+      ...(config?.warnings ?? []),
       ...(inputs?.warnings ?? []),
       ...simulatorWarnings(setups, context, points),
       ...obstacles.map((why) => `Some queries have no prediction: ${why}`),

@@ -16,9 +16,10 @@ import { passRateKeys } from "../judge/metric-reading.js";
 import { profileSimulator, whyNotSimulated } from "../sim/profile.js";
 import type { Bottleneck } from "../sim/simulator.js";
 import { simulatorWarnings } from "../sim/warnings.js";
+import { readConfigOf } from "../study/model-config.js";
 import { withProduction } from "../study/production.js";
 import { DEFAULT_SEED } from "../study/resolve.js";
-import { completed, contextOf, readConfigOf, requireWorkload, type Subject } from "../study/subject.js";
+import { completed, contextOf, requireWorkload, type Subject } from "../study/subject.js";
 
 /** The load, and how many requests to send. A trace with no load is sent as recorded. */
 export interface Traffic {
@@ -66,16 +67,18 @@ async function describe(
 
 export async function simulateOnce(study: Study, traffic: Traffic): Promise<Simulated> {
   const { subject, setup, requests } = await describe(study, traffic, DEFAULT_SIMULATED_REQUESTS);
-  const context = contextOf(study, subject, await readConfigOf(study, subject.scenario));
+  const { modelConfig, warnings } = await readConfigOf(study, subject.scenario);
+  const context = contextOf(study, subject, modelConfig);
   const simulation = profileSimulator(context, { seed: study.seed ?? DEFAULT_SEED, requests })(setup);
-  if (!simulation) throw new InputError(`cannot simulate: ${whyNotSimulated(setup, context)}`);
+  if (!simulation)
+    throw new InputError([`cannot simulate: ${whyNotSimulated(setup, context)}`, ...warnings].join("\n"));
   const point = { ...withPassRate(simulation, study), evidence: "simulated" };
   const spec = modelOf(setup, context);
   return {
     point,
     bottleneck: simulation.bottleneck,
     model: spec && { parameters: spec.parameters, active_parameters: spec.activeParameters },
-    warnings: [...subject.warnings, ...simulatorWarnings([setup], context)],
+    warnings: [...subject.warnings, ...warnings, ...simulatorWarnings([setup], context)],
   };
 }
 
@@ -104,7 +107,7 @@ export async function measureOnce(
     const { localMeasurer } = await import("../launch/local/measurer.js");
     const directory = mkdtempSync(join(tmpdir(), "slotune-bench-"));
     const exactly = { ...trial, min_requests: requests, max_requests: requests };
-    const context = contextOf(study, subject, await readConfigOf(study, subject.scenario));
+    const context = contextOf(study, subject, (await readConfigOf(study, subject.scenario)).modelConfig);
     const measurer = localMeasurer({ engine, workload, context, trial: exactly, directory, cwd, gpus });
     const launched = setupOf({ engine: engineNameOf(engine.kind), ...setup });
     try {

@@ -21,7 +21,8 @@ import { workloadOfTrace } from "../domain/workload.js";
 import { withModel } from "../import/prometheus/promql.js";
 import { readTraffic } from "../import/prometheus/read-traffic.js";
 import { quantileBounds, totalOf } from "../math/histogram.js";
-import { readConfigOf, readSubject, type Subject } from "./subject.js";
+import { readConfigOf } from "./model-config.js";
+import { readSubject, type Subject } from "./subject.js";
 
 const DEFAULT_WINDOW = "24h";
 const LENGTHS = [
@@ -159,5 +160,5 @@ async function contextTokensOf(study: Study): Promise<number | undefined> {
   const current = typeof baseline === "string" ? await readBaseline(baseline) : baseline;
   const stated = numberAt({ ...current, ...set }, "max_model_len");
   if (stated !== undefined && stated > 1) return stated;
-  return findModel(model ?? "", { modelConfig: await readConfigOf(study, { model }) })?.maxPositions;
+  return findModel(model ?? "", await readConfigOf(study, { model }))?.maxPositions;
 }

@@ -8,11 +8,12 @@ import type { Study } from "../domain/study-schema.js";
 import { type Inputs, readInputs } from "../import/read.js";
 import { setupsOf } from "../search/surrogate.js";
 import { withDeployedServer } from "./deployed-server.js";
+import { readConfigOf, withConfigWarnings } from "./model-config.js";
 import { problemOf } from "./problem.js";
 import { withProduction } from "./production.js";
 import { filterPoints, pickScenario } from "./select-points.js";
 import { sourceOf } from "./sources/choose-source.js";
-import { completed, readConfigOf } from "./subject.js";
+import { completed } from "./subject.js";
 import type { ResolvedStudy } from "./trial-source.js";
 
 export const DEFAULT_SEED = 1;
@@ -76,13 +77,14 @@ export async function resolveStudy(
     path,
     sha256,
   }));
+  const config = await readConfigOf(study, scenario);
   const resolved: ResolvedStudy = {
     study,
     source,
     seed: study.seed ?? DEFAULT_SEED,
     scenario,
     baseline: await baselineOf(study),
-    modelConfig: await readConfigOf(study, scenario),
+    modelConfig: config.modelConfig,
     trace: subject.trace,
     traffic,
     replay: complete(usable.filter((row) => rows.has(row))),
@@ -95,10 +97,13 @@ export async function resolveStudy(
     measurements: complete(usable.filter((row) => !rows.has(row))),
     ablation: inputs?.ablation ?? [],
     interference: inputs?.interference ?? [],
-    warnings: [subject, picked, taken, table, inputs].flatMap((step) => step?.warnings ?? []),
+    warnings: [subject, config, picked, taken, table, inputs].flatMap((step) => step?.warnings ?? []),
   };
-  const problem = problemOf(resolved, { ...imported, study, imported: imported.measurements });
-  source.check?.(resolved, problem);
+  const problem = withConfigWarnings(config, () => {
+    const posed = problemOf(resolved, { ...imported, study, imported: imported.measurements });
+    source.check?.(resolved, posed);
+    return posed;
+  });
   const isUnpriced = setupsOf(problem.candidates).some((setup) => setup.price_per_hour === undefined);
   if (problem.objective === "cost" && isUnpriced) {
     throw new InputError(
