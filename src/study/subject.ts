@@ -9,7 +9,6 @@ import type { Study } from "../domain/study-schema.js";
 import { type Trace, type Workload, workloadOf, workloadOfTrace } from "../domain/workload.js";
 import { fixedKnobsOf } from "../engines/read-flags.js";
 import { readDataset } from "../import/dataset.js";
-import { readModelConfig } from "../import/model-config.js";
 import { readTrace } from "../import/traces/read-trace.js";
 import { cellPriceOf, customGpuOf, gpuNameOf } from "./hardware.js";
 
@@ -74,11 +73,6 @@ function checkWorkload(workload: NonNullable<Study["workload"]>, stated: Point):
   ];
   const fault = faults.flat().find(Boolean);
   if (fault) throw new InputError(fault);
-}
-
-export async function readConfigOf(study: Study, scenario: Point): Promise<Context["modelConfig"]> {
-  if (scenario.model === undefined && study.model_config === undefined) return undefined;
-  return readModelConfig(scenario.model ?? "", study.model_config);
 }
 
 /** The workload to send or simulate, if its lengths are known. */
