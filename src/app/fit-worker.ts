@@ -14,9 +14,9 @@ import { historyOf, nextStep } from "./next-step.js";
 
 /** Each takes the run first. Its other arguments and its result must be plain data. */
 const TASKS = {
-  nextStep(run: Run, running: readonly Setup[], clockMs: number) {
+  nextStep(run: Run, running: readonly Setup[], clockMs: number, comparesAnswers: boolean) {
     const state = stateOf(run);
-    return nextStep(run, state, problemOf(run, state), running, clockMs);
+    return nextStep(run, state, problemOf(run, state), running, clockMs, comparesAnswers);
   },
   skippedCells(run: Run) {
     const state = stateOf(run);

@@ -12,6 +12,7 @@ import { setupsOf } from "../search/surrogate.js";
 import type { OpenRun } from "../store/directory.js";
 import { type Asked, passed, stateOf, type Told, withSetup } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
+import { answersRequestFor, requireReferenceScore } from "./answer-check.js";
 import type { FitThread } from "./fit-thread.js";
 import { askedFor } from "./next-step.js";
 import { costOf } from "./spending.js";
@@ -66,6 +67,7 @@ export async function runLoop(
   const abandon = new AbortController();
   const signal = control.signal ? AbortSignal.any([control.signal, abandon.signal]) : abandon.signal;
   const first = stateOf(run);
+  const { comparesAnswers = false } = measurer;
   const startedAt = performance.now() - first.clockMs;
   const clock = () => performance.now() - startedAt;
   const flights = new Map<number, Promise<{ id: number; kept?: Launched }>>();
@@ -97,7 +99,7 @@ export async function runLoop(
         }
         // A trial that ends while the thread decides is taken into account at the next step.
         const state = stateOf(run);
-        const step = await thread.do("nextStep", run, [warm ? [warm] : [], clock()], signal);
+        const step = await thread.do("nextStep", run, [warm ? [warm] : [], clock(), comparesAnswers], signal);
         if (step.kind === "trial") {
           const trial = askedFor(step, state, idle?.cell);
           const { best, gpuMinutesLeft } = step;
@@ -148,6 +150,7 @@ export async function runTrial(
   // engine's version was known. In a replay, `repeat` is the index of a row of the table, and must be exact.
   const isLiveRepeat = trial.purpose === "verify" || (trial.purpose === "confirm" && run.replay.length === 0);
   const repeat = Math.max(earlier, isLiveRepeat ? 1 : 0);
+  const answers = answersRequestFor(trial, state, slo);
   onProgress?.({
     kind: "asked",
     trial,
@@ -161,8 +164,18 @@ export async function runTrial(
     for (let attempt = 1; ; attempt++) {
       if (!server) onPhase({ name: "starting" });
       server ??= await measurer.open(partOf(setup, "scenario", "knob", "price"), signal, onPhase);
-      const request = { id, setup, slo, seed, repeat, requests: trial.requests, proof: isLiveRepeat };
+      const request = {
+        id,
+        setup,
+        slo,
+        seed,
+        repeat,
+        requests: trial.requests,
+        proof: isLiveRepeat,
+        answers,
+      };
       const outcome = withSetup(await server.measure(request, signal, onPhase), setup);
+      requireReferenceScore(trial, outcome);
       if (outcome.kind === "failed") {
         // A failure that the interruption itself caused is not the cell's.
         signal.throwIfAborted();
