@@ -10,6 +10,8 @@ import { parseArgs } from "node:util";
 import { startTestServer } from "./test-server.mjs";
 
 const HEADS = 32;
+/** As with real faults, the worse its answers, the faster a server is. */
+const SPEEDUPS = { ties: 2, worse: 8, bang: 8, empty: 8 };
 
 const texts = [
   "host",
@@ -100,7 +102,7 @@ const server = await startTestServer({
   maxModelLen: Number(flags["max-model-len"]) || 4096,
   ttftMs: 5,
   answers: flags.answers,
-  tpotMs: Number(flags["tpot-ms"] ?? 1),
+  tpotMs: Number(flags["tpot-ms"] ?? 1) / (SPEEDUPS[flags.answers] ?? 1),
   onRequest({ number, promptTokens }) {
     // These two faults spare a cell whose tpot-ms is 20 or more, so that a search has a slower cell to fall back on.
     const isTight = server.options.tpotMs < 20;
