@@ -15,6 +15,8 @@ const BLOCKS = 4;
 const HEADS = 4;
 const CONTEXT = 8192;
 const WORDS = 700;
+/** Makes a token's embedding outweigh what the random blocks add to it. */
+const EMBEDDING_SCALE = 30;
 
 // Numbers fixed by version 3 of the GGUF format.
 const ALIGNMENT = 32;
@@ -68,6 +70,8 @@ const norm = (name) => ({ name, shape: [WIDTH], weights: new Float32Array(WIDTH)
 /**
  * A sampled byte token is invalid UTF-8, which llama-server answers with a 500. So channel 0 of the residual
  * stream is 1 for every token, no block writes to it, and the head uses it to rule out all but printable text.
+ * A random head would repeat one token for ever, which the check of answers takes for a fault. So each row of
+ * the head is the embedding of the token before it, and the model recites its vocabulary.
  */
 function tensorsOf(tokens) {
   const sparesChannelZero = (row) => (row === 0 ? 0 : undefined);
@@ -80,11 +84,17 @@ function tensorsOf(tokens) {
     matrix(`blk.${i}.ffn_down`, FEED_FORWARD, WIDTH, sparesChannelZero),
   ];
   const bias = (token) => (tokens[token][1] === TOKEN.normal ? 0 : -100);
+  const embedding = matrix("token_embd", WIDTH, tokens.length, (_, channel) =>
+    channel === 0 ? 1 : EMBEDDING_SCALE * smallWeight(),
+  );
+  const previous = (token) => (token > 0 && bias(token - 1) === 0 ? token - 1 : tokens.length - 1);
+  const head = (token, channel) =>
+    channel === 0 ? bias(token) : embedding.weights[previous(token) * WIDTH + channel] / EMBEDDING_SCALE;
   return [
-    matrix("token_embd", WIDTH, tokens.length, (_, channel) => (channel === 0 ? 1 : undefined)),
+    embedding,
     ...times(BLOCKS, block).flat(),
     norm("output_norm"),
-    matrix("output", WIDTH, tokens.length, (token, channel) => (channel === 0 ? bias(token) : undefined)),
+    matrix("output", WIDTH, tokens.length, head),
   ];
 }
 

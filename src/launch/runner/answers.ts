@@ -2,6 +2,7 @@
 import { join } from "node:path";
 import type { Measured, OnPhase, Trial } from "../../domain/measurer.js";
 import { offloads } from "../../domain/serving.js";
+import { divergenceLimitOf } from "../../domain/slo.js";
 import type { TrialConfig } from "../../domain/study-schema.js";
 import { engineFor } from "../../engines/registry.js";
 import { judge } from "../../judge/judge.js";
@@ -53,6 +54,7 @@ export async function withAnswers(
       contextTokens,
       texts: job.workload.trace?.texts,
       pace: paceAfter(measured.point, true),
+      limit: divergenceLimitOf(slo).limit,
       onStart: () => onPhase({ name: "checking" }),
       betweenRounds: () => Promise.all(workers.map((worker) => resetCaches(worker, resetPaths, signal))),
     },

@@ -9,11 +9,14 @@ import { openStream } from "../completion-stream.js";
 import { promptText } from "../prompts.js";
 import { askGreedily, type GreedyOptions, type GreedyReply } from "./greedy.js";
 
-const MOST_ASKERS = 8;
+/** Prompts in flight at once. A server of our own gets at least the usual number, to keep the check short. */
+const ASKERS = { usual: 8, most: 32 };
 /** So many prompts are asked however long they take, which leaves a few to spare for those that get no reply. */
 const LEAST_ASKED = LEAST_REPLIES + 2;
+/** A launch's first trial may be light, so the batch is filled to the cell's own limit, up to this. */
+const FULL_BATCH = 64;
 /** The requests that fill the rest of the batch. They are short, so that filling it takes little of the check's time. */
-const FILLER = { inputLen: 64, outputLen: 128 };
+const FILLER = { inputLen: 32, outputLen: 96 };
 
 export interface Pace {
   /** The prompts in flight at once. */
@@ -24,12 +27,16 @@ export interface Pace {
   readonly gapMs: number;
 }
 
-/** A server of our own gets a batch as full as the trial's. One that may serve others gets no more than the trial's load. */
+/** A server of our own gets a batch at least as full as the trial's. One that may serve others gets no more than the trial's load. */
 export function paceAfter(point: Point, ownsServer: boolean): Pace {
   // By Little's law, this many requests were decoding at once.
   const batch = Math.ceil(((point.output_tok_s ?? 0) * (numberAt(point, "tpot_mean_ms") ?? 0)) / 1000);
-  if (ownsServer) return { askers: MOST_ASKERS, fillers: Math.max(0, batch - MOST_ASKERS), gapMs: 0 };
-  const askers = clamp(Math.min(batch, point.concurrency ?? batch), 1, MOST_ASKERS);
+  if (ownsServer) {
+    const full = Math.max(batch, Math.min(point.max_num_seqs ?? 0, FULL_BATCH));
+    const askers = clamp(full, ASKERS.usual, ASKERS.most);
+    return { askers, fillers: Math.max(0, full - askers), gapMs: 0 };
+  }
+  const askers = clamp(Math.min(batch, point.concurrency ?? batch), 1, ASKERS.usual);
   return { askers, fillers: 0, gapMs: 1000 / (numberAt(point, "request_rate") ?? Number.POSITIVE_INFINITY) };
 }
 
@@ -37,7 +44,7 @@ export interface Round {
   readonly prompts: readonly string[];
   readonly pace: Pace;
   readonly wantsLogprobs: boolean;
-  /** When it is up, the prompts that are left go without replies. */
+  /** When it is up, no further prompt is sent. */
   readonly timeMs: number;
 }
 
@@ -46,26 +53,25 @@ export async function askAll(
   { prompts, pace, wantsLogprobs, timeMs }: Round,
   signal: AbortSignal,
 ): Promise<(GreedyReply | undefined)[]> {
-  const [finished, late] = [new AbortController(), new AbortController()];
-  const timer = setTimeout(() => late.abort(), Math.max(0, timeMs));
+  const [finished, endMs] = [new AbortController(), performance.now() + timeMs];
   const filling = range(pace.fillers).map(() => fill(server, AbortSignal.any([signal, finished.signal])));
   const replies: (GreedyReply | undefined)[] = [];
   let [next, dueMs] = [0, performance.now()];
   const askInTurn = async () => {
-    while (next < prompts.length && !signal.aborted && (next < LEAST_ASKED || !late.signal.aborted)) {
+    while (next < prompts.length && !signal.aborted && (next < LEAST_ASKED || performance.now() < endMs)) {
       const index = next++;
       dueMs = Math.max(dueMs + pace.gapMs, performance.now());
       if (pace.gapMs > 0) await sleep(dueMs - performance.now(), undefined, { signal });
+      // Each request gets a signal of its own, as Node warns of more than ten listeners on one.
       replies[index] = await askGreedily(server, prompts[index] as string, {
         wantsLogprobs,
-        signal: AbortSignal.any(index < LEAST_ASKED ? [signal] : [signal, late.signal]),
+        signal: AbortSignal.any([signal]),
       });
     }
   };
   try {
     await Promise.all(range(pace.askers).map(askInTurn));
   } finally {
-    clearTimeout(timer);
     finished.abort();
     await Promise.all(filling);
   }

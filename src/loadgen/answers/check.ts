@@ -12,7 +12,7 @@ import type { GreedyReply } from "./greedy.js";
 import { promptsFor, shortPrompts } from "./prompts.js";
 
 /** When each round of asking ends, from the start of the check. The second is quicker, as its prompts are cached. */
-const ROUND_ENDS_MS = { first: 30_000, second: 50_000 };
+const ROUND_ENDS_MS = { first: 25_000, second: 45_000 };
 const MOST_REPLY_MS = 120_000;
 
 export interface CheckOptions {
@@ -23,6 +23,8 @@ export interface CheckOptions {
   /** The prompts of the user's data set. */
   readonly texts?: readonly string[];
   readonly pace: Pace;
+  /** A server whose first answers are past this divergence has lost, and is not asked again. */
+  readonly limit?: number;
   readonly onStart?: () => void;
   /** Runs before the prompts are asked again. */
   readonly betweenRounds?: () => Promise<unknown>;
@@ -59,7 +61,7 @@ export async function checkAnswers(
     return askAll(server, { prompts, pace, wantsLogprobs, timeMs }, signal);
   };
   if (check === "record") return record(ask, promptsFor(options.texts, contextTokens));
-  if (check !== "alone") return compareWith(ask, check);
+  if (check !== "alone") return compareWith(ask, check, options.limit);
   const replies = await ask(shortPrompts(LEAST_REPLIES), "first");
   const fault = faultIn(replies);
   return { report: { fault }, doubt: fault ?? (replies.some(Boolean) ? undefined : tooFew(0)) };
@@ -83,8 +85,10 @@ async function record(ask: Ask, prompts: readonly string[]): Promise<Checked> {
 }
 
 /** Only the reference is asked for log-probabilities, since asking for them can turn speculation off. */
-async function compareWith(ask: Ask, reference: ReferenceAnswers): Promise<Checked> {
-  const rounds = [await ask(promptsOf(reference), "first"), await ask(promptsOf(reference), "second")];
+async function compareWith(ask: Ask, reference: ReferenceAnswers, limit = 1): Promise<Checked> {
+  const first = await ask(promptsOf(reference), "first");
+  const hasLost = divergenceOf(compare(reference, first), reference) > limit;
+  const rounds = hasLost ? [first] : [first, await ask(promptsOf(reference), "second")];
   const comparisons = rounds.map((replies) => compare(reference, replies));
   const fault = rounds.map(faultIn).find(Boolean);
   const fewest = Math.min(...comparisons.map(({ prompts }) => prompts));

@@ -48,9 +48,9 @@ describe.each(["completions", "chat"])("against a reference, on %s", (endpoint) 
 
 test("a fault that needs a full batch shows under the trial's load", async () => {
   const { reference } = (await checked("record")).report;
-  const cell = { answers: "worse", wrongFromBatch: 12, tpotMs: 2 };
-  // 2,000 tokens/s at 12 ms a token are 24 requests at once.
-  const pace = paceAfter({ output_tok_s: 2000, tpot_mean_ms: 12 }, true);
+  const cell = { answers: "worse", wrongFromBatch: 36, tpotMs: 2 };
+  // 4,000 tokens/s at 12 ms a token are 48 requests at once.
+  const pace = paceAfter({ output_tok_s: 4000, tpot_mean_ms: 12 }, true);
   expect((await checked(reference, cell)).divergence).toBe(0);
   expect((await checked(reference, cell, { pace })).divergence).toBeGreaterThan(0.01);
 });

@@ -43,6 +43,8 @@ class Worker(WorkerBase):
             self.layer = Attention(2, 64, 1.0, cache_config=self.cache_config, prefix="model.layers.0.attn")
         # For each request, its prompt and output tokens so far.
         self.known = {}
+        # A token follows from its prompt and its position, so that every launch gives the same answers.
+        self.prompts = {}
         self.steps = 0
 
     def load_model(self, **_):
@@ -83,6 +85,7 @@ class Worker(WorkerBase):
     def execute_model(self, step):
         for request in step.finished_req_ids:
             self.known.pop(request, None)
+            self.prompts.pop(request, None)
         if not step.total_num_scheduled_tokens:
             return self.connector.no_forward(step)
         self.steps += 1
@@ -112,13 +115,15 @@ class Worker(WorkerBase):
         computed = dict(zip(cached.req_ids, cached.num_computed_tokens, strict=True))
         for new in step.scheduled_new_reqs:
             self.known[new.req_id], computed[new.req_id] = len(new.prefill_token_ids), new.num_computed_tokens
+            self.prompts[new.req_id] = hash(tuple(new.prompt_token_ids))
         sampled = []
         for request, scheduled in step.num_scheduled_tokens.items():
             count = int(computed[request] + scheduled >= self.known[request])
             while 0 < count <= len(step.scheduled_spec_decode_tokens.get(request, ())) and random.random() < 0.5:
                 count += 1
+            positions = range(self.known[request], self.known[request] + count)
             self.known[request] += count
-            sampled.append(random.choices(WORD_IDS, k=count))
+            sampled.append([WORD_IDS[hash((self.prompts[request], at)) % len(WORD_IDS)] for at in positions])
         return sampled
 
     def take_draft_token_ids(self):

@@ -1,0 +1,83 @@
+/** Real llama.cpp with a real model, whose answers a coarse cache and a wrong RoPE base do harm. */
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { ROOT, scratch } from "../../support/cli.js";
+import { built, closedAfterTest, jsonLines, measureOnce, trialOf } from "../../support/live.js";
+import { findTool } from "../../support/tools.js";
+
+const { tune } = await import(built("index.js"));
+const { localMeasurer } = await import(built("launch/local/measurer.js"));
+
+const program = findTool("llama-server");
+const model = join(ROOT, ".tools/models/smollm2-135m-instruct.gguf");
+const canRun = process.env.SLOTUNE_REQUIRE_TOOLS === "1" || (program && existsSync(model));
+if (program && !canRun)
+  process.stderr.write("Skipping some tests: .ci/install-model has not fetched SmolLM2.\n");
+
+const engine = {
+  kind: "llamacpp",
+  command: [program],
+  args: ["--offline", "--cache-ram", "0", "--threads", "1"],
+};
+/** llama.cpp hands a batch of 32 or more to BLAS, which is several times as fast. */
+const SIZES = { max_num_seqs: 36, max_model_len: 192 };
+/** The model was trained with 100,000. */
+const WRONG_ROPE = 10_000;
+const trial = { min_requests: 8, max_requests: 20, warmup_requests: 1, soak: "200ms", time: "10m" };
+
+describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 3_600_000 }, () => {
+  let reference;
+  let searched = [];
+
+  test("a search recommends no cell that fails the check", async () => {
+    const out = join(scratch(), "run");
+    const result = await tune(
+      {
+        model,
+        engine,
+        trial,
+        slo: "ttft_p50<60000,error_rate<40%",
+        workload: { input_len: 4, output_len: 2 },
+        load: { concurrency: [1] },
+        set: SIZES,
+        space: { kv_cache_dtype: ["q4_0", "q8_0"], rope_freq_base: [WRONG_ROPE, 100_000] },
+      },
+      { out },
+    );
+    searched = result.trials.map(({ point }) => point);
+    reference = jsonLines(join(out, "journal.jsonl")).find(({ outcome }) => outcome)?.outcome.answers
+      .reference;
+    expect(result).toMatchObject({
+      status: "met",
+      recommendation: { point: { kv_cache_dtype: "q8_0", rope_freq_base: 100_000 } },
+    });
+    expect(reference.hasLogprobs).toBe(true);
+  });
+
+  /** A cell that the search has checked is not launched again. */
+  async function divergenceOf(cell) {
+    const known = searched.find((point) =>
+      Object.entries(cell).every(([knob, value]) => point[knob] === value),
+    );
+    if (known) return known.divergence;
+    const [workload, directory] = [{ inputLen: 4, outputLen: 2 }, scratch()];
+    const measurer = closedAfterTest(localMeasurer({ engine, workload, trial, directory, cwd: directory }));
+    const asked = trialOf(1, { model, input_len: 4, output_len: 2, concurrency: 1, ...SIZES, ...cell });
+    return (await measureOnce(measurer, { ...asked, answers: { check: reference } })).point.divergence;
+  }
+
+  test.each([
+    ["an 8-bit KV cache", { kv_cache_dtype: "q8_0", rope_freq_base: 100_000 }],
+    ["other batch sizes", { max_num_seqs: 44, max_num_batched_tokens: 256, ubatch_size: 64 }],
+  ])("%s: passes", async (_, cell) => {
+    expect(await divergenceOf(cell)).toBeLessThan(0.01);
+  });
+
+  test.each([
+    ["a 4-bit KV cache", { kv_cache_dtype: "q4_0", rope_freq_base: 100_000 }],
+    ["a wrong --rope-freq-base", { kv_cache_dtype: "q8_0", rope_freq_base: WRONG_ROPE }],
+  ])("%s: fails", async (_, cell) => {
+    expect(await divergenceOf(cell)).toBeGreaterThan(0.01);
+  });
+});
