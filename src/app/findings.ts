@@ -36,7 +36,9 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   const recorded = stateOf(run);
   const study = overrideStudy(recorded.study, question.study ?? {});
   const state = repriced({ ...recorded, study });
-  const problem = problemOf(run, state);
+  const baseline = question.baseline ?? run.baseline;
+  // A plan simulates a baseline that is given afterwards. A run of trials keeps the cells that it had.
+  const problem = problemOf(run.source.measurer ? run : { ...run, baseline }, state);
   const { slo, objective, context } = problem;
   const measurements = allMeasurements(run, state, slo);
   const history = { ...historyOf(state), measurements };
@@ -92,7 +94,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
     skipped: stopped?.skipped ?? source.skipped?.(problem, history) ?? [],
     candidates: grid && !isListed(grid.values) ? sizeOf(grid.values) : setups.length,
     stopReason: stopped?.reason,
-    baseline: question.baseline ?? run.baseline,
+    baseline,
     ablation: ablation.length > 0 ? ablation : undefined,
     warnings: [
       ...new Set([...runWarnings(run, state, problem, nameOf), ...source.warnings(answer, problem)]),

@@ -10,7 +10,7 @@ import { fixedKnobsOf } from "../engines/read-flags.js";
 import { engineFor, isTemplate } from "../engines/registry.js";
 import { contextFitOf } from "./context-length.js";
 import { modelOf } from "./models.js";
-import { kvValueBytes } from "./precision.js";
+import { impliesFp8Cache } from "./precision.js";
 
 /** The knobs that neither the cell nor `engine.args` state. A template's command is all the user's own. */
 export function impliedKnobs(config: EngineConfig, setup: Setup, context: Context): Cell {
@@ -19,15 +19,12 @@ export function impliedKnobs(config: EngineConfig, setup: Setup, context: Contex
   const stated = { ...fixedKnobsOf(config), ...setup };
   const { precision = "", model = "" } = setup;
   const spec = modelOf(setup, context);
-  const isCacheFp8 = spec
-    ? kvValueBytes(setup, spec) < kvValueBytes({ kv_cache_dtype: "auto" }, spec)
-    : /fp8|nvfp4/i.test(precision);
   // The engines find a checkpoint's own format, and refuse a --quantization that names another.
   const isQuantised = /fp[48]|int[48]|awq|gptq|w[48]a\d/i.test(model) || spec?.precision !== undefined;
   const precise: Cell = selectsPrecision
     ? {
         quantization: /^fp8/i.test(precision) && !isQuantised ? "fp8" : undefined,
-        kv_cache_dtype: isCacheFp8 ? "fp8" : undefined,
+        kv_cache_dtype: impliesFp8Cache(setup, spec) ? "fp8" : undefined,
       }
     : {};
   const implied = Object.entries({

@@ -34,7 +34,10 @@ function formatNamed(text: unknown): WeightFormat | undefined {
  * Of the routed experts, or of all weights where there are none: the narrowest format that anything states.
  * `fp16` beside an AWQ checkpoint describes only its activations.
  */
-export function weightFormatOf(setup: Setup, model: ModelSpec): WeightFormat {
+export function weightFormatOf(
+  setup: Setup,
+  model: Pick<ModelSpec, "precision" | "expertPrecision">,
+): WeightFormat {
   const stated = [setup.precision, setup.quantization, setup.model, model.expertPrecision, model.precision];
   // Formats of 4.25 and 4.5 bits differ only in their scales, so the cell's word decides between them.
   return minBy(stated.map(formatNamed).filter(isNotNil), ({ bits }) => Math.floor(bits)) ?? UNQUANTISED;
@@ -58,6 +61,13 @@ export function kvValueBytes(setup: Setup, model: ModelSpec): number {
   const stated = setup.kv_cache_dtype ?? (isRecipe ? "fp8" : "auto");
   const format = formatNamed(stated === "auto" ? model.cachePrecision : stated);
   return (format?.bits ?? 16) / 8;
+}
+
+/** Whether `precision` alone makes the cache smaller than the engine would keep it. */
+export function impliesFp8Cache(setup: Setup, model: ModelSpec | undefined): boolean {
+  if (setup.kv_cache_dtype !== undefined) return false;
+  if (!model) return /fp8|nvfp4/i.test(setup.precision ?? "");
+  return kvValueBytes(setup, model) < kvValueBytes({ kv_cache_dtype: "auto" }, model);
 }
 
 export function peakTflops(gpu: GpuSpec, { computeBits }: WeightFormat): number {

@@ -1,6 +1,7 @@
 /** The cells and loads that a study allows: from its space, from its results, and from its baseline. */
 import { isNotNil, mapValues, maxBy, minBy, uniqBy } from "es-toolkit";
 import { findGpu } from "../catalog/gpus.js";
+import { atBaselinePrecision, withoutImpliedCache } from "../catalog/named-precision.js";
 import { cellKey } from "../domain/cell.js";
 import { InputError } from "../domain/errors.js";
 import { canonical, knobOf } from "../domain/knobs.js";
@@ -16,7 +17,7 @@ import {
 } from "../domain/point.js";
 import { cellsOf, type LoadRange, listsOf, type Space } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
-import { DEFAULT_ENGINE, defaultKnobs, defaultSpace, namedAs } from "../engines/registry.js";
+import { DEFAULT_ENGINE, defaultKnobs, defaultSpace, isTemplate, namedAs } from "../engines/registry.js";
 import { setupsOf } from "../search/surrogate.js";
 import type { Candidates, Grid, Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
@@ -56,7 +57,12 @@ export function candidatesIn(
     ...build,
   };
   const asMeasured = (cell: Point) => partOf({ ...base, ...cell, ...study.set }, "knob", "price");
-  const own = baselineKnobs(Object.keys(space), run, study).map(asMeasured);
+  const context = contextOf(study, run, run.modelConfig);
+  // A template's command is the user's own, so no precision is implied in it.
+  const impliesPrecision = !isTemplate(study.engine?.kind);
+  const own = allowed(baselineKnobs(Object.keys(space), run, study).map(asMeasured), run, study).map(
+    (cell) => (impliesPrecision ? atBaselinePrecision(cell, run.baseline ?? {}, context) : cell),
+  );
   const [baseline] = allowed(own, run, study);
   const values = listsOf(space);
   const setupFor = (cell: Point) => allowedSetup(asMeasured(cell), run, study);
@@ -64,13 +70,16 @@ export function candidatesIn(
     nearestDefault(knob, choices, engineDefaults(study)[knob]),
   );
   // The `where` filters choose what may win, so they do not bind the reference.
-  const unfiltered = (cell: Point) => allowedSetup(asMeasured(cell), run, { ...study, where: undefined });
+  const unfiltered = (cell: Point) => {
+    const setup = allowedSetup(asMeasured(cell), run, { ...study, where: undefined });
+    return setup && impliesPrecision ? withoutImpliedCache(setup, context) : setup;
+  };
   const plain = defaultReference({
     values,
     nearest: defaults,
     engineDefaults: engineDefaults(study),
     engine: study.engine,
-    context: contextOf(study, run, run.modelConfig),
+    context,
     setupOf: unfiltered,
   });
   // A very large space is listed by a sample, which must hold these.
@@ -124,9 +133,14 @@ function nearestDefault(
 }
 
 /** The baseline's values of the knobs that are searched. One that it leaves out has the engine's default. */
-function baselineKnobs(searched: readonly string[], { baseline }: ResolvedStudy, study: Study): Point[] {
-  if (!baseline || !study.engine) return [];
-  const values = { ...engineDefaults(study), ...namedAs(study.engine.kind, baseline, searched) };
+function baselineKnobs(
+  searched: readonly string[],
+  { baseline, source }: ResolvedStudy,
+  study: Study,
+): Point[] {
+  // A plan can simulate any cell, while trials need an engine to start it.
+  if (!baseline || (source.measurer && !study.engine)) return [];
+  const values = { ...engineDefaults(study), ...namedAs(study.engine?.kind, baseline, searched) };
   return [partOf(Object.fromEntries(searched.map((knob) => [knob, values[knob]])), "knob")];
 }
 

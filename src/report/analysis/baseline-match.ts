@@ -1,8 +1,9 @@
 /** Finds the points that ran the user's configuration. A flag that it leaves out means the engine's default. */
 
 import { isDeepStrictEqual } from "node:util";
-import { attempt, omit } from "es-toolkit";
+import { attempt, omit, uniq } from "es-toolkit";
 import { findGpu } from "../../catalog/gpus.js";
+import { lossierThanBaseline, withImpliedCache } from "../../catalog/named-precision.js";
 import { varyingKnobs } from "../../domain/cell.js";
 import { canonical, DESCRIPTIVE_KNOBS, knobOf, NEUTRAL_KNOBS } from "../../domain/knobs.js";
 import { columnsOf, type Point, partOf, roleOf, type Value } from "../../domain/point.js";
@@ -10,7 +11,7 @@ import { offloads, speculates } from "../../domain/serving.js";
 import { flagsOf } from "../../engines/command.js";
 import { DRAFT_KNOBS } from "../../engines/flags.js";
 import { fixedKnobsOf } from "../../engines/read-flags.js";
-import { defaultKnobs, namedAs } from "../../engines/registry.js";
+import { defaultKnobs, isTemplate, namedAs } from "../../engines/registry.js";
 import { transferConfigOf } from "../../engines/vllm/connectors.js";
 import type { Ranked } from "../../search/types.js";
 import { engineOf } from "./deployment.js";
@@ -19,12 +20,21 @@ import { choseCells, type Findings } from "./findings.js";
 /** `tellsApart`: some setting of the baseline varies among the points. */
 export function matchBaseline(best: Ranked, findings: Findings) {
   const { ranking } = findings.answer;
-  const cells = new Map(ranking.map((ranked) => [ranked, canonical(ranked.point)]));
+  const { baseline, context } = findings;
+  // Someone else's results in FP8 say nothing of their cache, and a template's command is the user's own.
+  const impliesCache = baseline && choseCells(findings) && !isTemplate(findings.study.engine?.kind);
+  const asRun = (point: Point) => (impliesCache ? withImpliedCache(point, context) : point);
+  const cells = new Map(ranking.map((ranked) => [ranked, canonical(asRun(ranked.point))]));
   const stated = columnsOf([...cells.values()]).filter((key) => roleOf(key) === "knob");
   const varying = varyingKnobs([...cells.values()]);
   const engine = engineOf(best.point, findings);
   const fixed = engine ? fixedKnobsOf(engine) : {};
-  const given = namedAs(engine?.kind, partOf(findings.baseline ?? {}, "knob"), stated);
+  const given = namedAs(
+    engine?.kind,
+    partOf(asRun({ ...baseline, model: best.point.model }), "knob"),
+    stated,
+  );
+  const lossierIn = (cell: Point) => (baseline ? lossierThanBaseline(cell, given, context) : []);
   const gpu = best.point.gpu === undefined ? undefined : findGpu(best.point.gpu, findings.context);
   const defaults: Point = { ...NEUTRAL_KNOBS, ...(engine && defaultKnobs(engine.kind, gpu)), ...fixed };
   const wanted: Point = {
@@ -48,6 +58,7 @@ export function matchBaseline(best: Ranked, findings: Findings) {
   const matching = [...cells].filter(
     ([, cell]) =>
       compared.length > 0 &&
+      lossierIn(cell).length === 0 &&
       compared.every((knob) => isSame(knob, cell[knob] ?? unstated[knob], wanted[knob], findings)) &&
       // Among several values of a flag whose default is unknown, any pick would be a guess.
       open.every((knob) => isLeftOut(cell, knob) || !varying.includes(knob)),
@@ -59,12 +70,13 @@ export function matchBaseline(best: Ranked, findings: Findings) {
   );
   return {
     matches: alongside.length > 0 ? alongside : matches,
-    uncompared: [
+    uncompared: uniq([
+      ...(matches.length === 0 ? lossierIn(asRun(best.point)) : []),
       ...Object.keys(given).filter(
         (knob) => !stated.includes(knob) && !isSame(knob, given[knob], fixed[knob], findings),
       ),
       ...open.filter((knob) => matches.length === 0 || matching.some(([, cell]) => !isLeftOut(cell, knob))),
-    ],
+    ]),
     tellsApart: compared.some((knob) => varying.includes(knob)),
   };
 }
