@@ -172,11 +172,14 @@ function decideShare(scores: Float64Array, allowed: number, assumed = ASSUMED_DE
   return isBetter ? "pass" : "fail";
 }
 
-/** How many times more the sum of `scores` varies than it would if they were independent. */
-export function designEffect(scores: Float64Array, assumed = ASSUMED_DESIGN_EFFECT): number {
+/**
+ * How many times more the sum of `scores` varies than it would if they were independent. The
+ * estimate leans toward `assumed`, which weighs as much as `assumedMisses` of the sample's own.
+ */
+export function designEffect(scores: Float64Array, assumed: number, assumedMisses = ASSUMED_MISSES): number {
   const seen = scores.length * longRunVariance(scores);
   const ifIndependent = scores.length * windowVariance(scores, 1);
-  return (seen + ASSUMED_MISSES * assumed) / (ifIndependent + ASSUMED_MISSES);
+  return (seen + assumedMisses * assumed) / (ifIndependent + assumedMisses);
 }
 
 /** Passes when the true mean is below 0. */

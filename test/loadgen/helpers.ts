@@ -8,7 +8,7 @@ export const never = new AbortController().signal;
 /** Runs of the generator begin with two one-token requests, which show what a word costs. */
 export const FIRST_REQUESTS = 2;
 
-/** For tests that read the wall clock, which one pause of a busy machine can spoil. */
+/** For tests that read the wall clock, which one pause of a busy machine can spoil. Never for a test of a false `met`. */
 export const CLOCKED = { retry: 2 };
 
 export async function serve(options = {}) {

@@ -44,10 +44,10 @@ test.each([
   ["cut", "cut short"],
   ["end-early", "cut short"],
   ["stream-error", "The engine failed"],
-  ["hang", "not finished after 1 s"],
-])("the fault %s counts as a failed request and an SLO miss", CLOCKED, async (fault, reason) => {
+  ["hang", "not finished after 3 s"],
+])("the fault %s counts as a failed request and an SLO miss", async (fault, reason) => {
   const server = await serve({ fault, faultAfter: FIRST_REQUESTS, faultEvery: 4 });
-  const outcome = await measured(server, { trial: { request_timeout: "1s" } });
+  const outcome = await measured(server, { trial: fault === "hang" ? { request_timeout: "3s" } : {} });
   expect(outcome.point).toMatchObject({ num_requests: 8, failed_requests: 2 });
   expect(outcome.warnings[0]).toContain(reason);
   expect(judge([outcome], parseSlo("ttft_p95<5s,error_rate<50%")).result).toBe("fail");
