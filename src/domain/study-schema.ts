@@ -47,7 +47,7 @@ const requestSchema = z.record(z.string(), z.unknown()).superRefine((fields, con
   for (const field of OWN_FIELDS.filter((name) => name in fields)) {
     const message =
       "slotune sets this field itself; remove it, and give any lengths as input_len and output_len";
-    context.addIssue({ code: "custom", path: [field], message });
+    context.addIssue({ code: "custom", path: [field], input: fields[field], message });
   }
 });
 
