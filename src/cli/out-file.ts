@@ -12,7 +12,8 @@ import { MAX_FILE_BYTES } from "../io/read-text.js";
 import { JOURNAL } from "../store/directory.js";
 
 /** The names in a run directory that the run writes itself. An export may be kept beside them. */
-const RUNS_OWN = /^(?:report\.(?:md|html)|[^/]*\.(?:json|jsonl|csv)|lock|(?:inputs|trials|servers)\/.*)$/;
+const RUNS_OWN =
+  /^(?:report\.(?:md|html)|[^/]*\.(?:json|jsonl|csv)|lock|(?:artifacts|inputs|trials|servers)\/.*)$/;
 
 /** A YAML file's kind, by the first of these keys that it has. */
 const YAML_KINDS: Readonly<Record<string, string>> = {

@@ -6,8 +6,9 @@
 import { isDeepStrictEqual } from "node:util";
 import { attempt, differenceWith } from "es-toolkit";
 import { InputError } from "../domain/errors.js";
-import type { Cell } from "../domain/point.js";
+import { type Cell, gpusOf } from "../domain/point.js";
 import type { WrittenFlag } from "../engines/engine.js";
+import { flagNameOf } from "../engines/flags.js";
 import { readFlags } from "../engines/read-flags.js";
 import { ENGINES } from "../engines/registry.js";
 import type { Devices } from "./devices.js";
@@ -45,6 +46,18 @@ const PLACING_FLAG = /^--(?:nnodes|data-parallel-(?:size-local|start-rank|rank)|
 
 export const knobsIn = (server: DeployedServer): Cell =>
   readFlags(ENGINES[server.kind].flags, wordsIn(commandOf(server).flags));
+
+/** False where a variable or a command that the file does not decide gives a part of the layout. */
+function statesLayout(server: DeployedServer): boolean {
+  const names = LAYOUT.map((knob) => flagNameOf(ENGINES[server.kind].flags, knob));
+  return flagsOf(server).every(({ name, values }) => !names.includes(name) || /^\d+$/.test(`${values}`));
+}
+
+/** By its flags, or where they do not say, by the count that it asks for. */
+export function gpusTakenBy(server: DeployedServer): number {
+  const granted = statesLayout(server) ? undefined : server.devices[0]?.count;
+  return granted ? granted * (server.container.nodes?.count ?? 1) : gpusOf(knobsIn(server));
+}
 
 export function changed(original: Manifest, name: string | undefined, change: Change): Manifest {
   const before = ranksIn(original, name);
@@ -197,12 +210,16 @@ function layoutOf(server: DeployedServer, { gpus, flags }: Change): Layout | und
     ({ name, values }) =>
       PLACING_FLAG.test(name) && !(name === "--nnodes" && /^(?:1|\$\{LWS_GROUP_SIZE\})$/.test(`${values}`)),
   );
-  const isSpread = nodes.count !== 1 || placing !== undefined;
+  const size = server.devices.find(({ ids }) => !ids)?.count ?? gpus.perNode;
+  // With Ray, a server takes GPUs from pods that its own file need not show.
+  const isOnRay = flagsOf(server).some(
+    ({ name, values }) => name.endsWith("-backend") && values[0] === "ray",
+  );
+  const isSpread = nodes.count !== 1 || placing !== undefined || (isOnRay && size < gpusOf(was));
   if (!isSpread && gpus.total <= gpus.perNode) return { nodes: 1, gpusPerNode: gpus.total };
-  if (LAYOUT.every((knob) => (was[knob] ?? 1) === (is[knob] ?? 1))) return undefined;
+  if (statesLayout(server) && LAYOUT.every((knob) => (was[knob] ?? 1) === (is[knob] ?? 1))) return undefined;
   // Pods keep their size while the server needs several.
-  const size = isSpread ? (server.devices.find(({ ids }) => !ids)?.count ?? gpus.perNode) : gpus.perNode;
-  const count = gpus.total <= gpus.perNode && gpus.total <= size ? 1 : Math.ceil(gpus.total / size);
+  const count = Math.ceil(gpus.total / (isSpread ? size : gpus.perNode));
   if (!placing && gpus.total % count === 0 && (count === nodes.count || nodes.field))
     return { nodes: count, gpusPerNode: gpus.total / count };
   const remedy = "export a new file with --format kubernetes";
@@ -251,7 +268,9 @@ function refuseWrongFlags(server: DeployedServer, change: Change): void {
 function refuseSideEffects(before: DeployedServer, after: DeployedServer, change: Change): void {
   const others = (server: DeployedServer) => {
     const [flags, decided] = [flagsOf(server), decidedAmong(server, flagsOf(server), change)];
-    return flags.filter((flag) => !decided.includes(flag)).map(({ words }) => words.join(" "));
+    return flags
+      .filter((flag) => !decided.includes(flag) && !isDefault(server, flag))
+      .map(({ words }) => words.join(" "));
   };
   const [was, is] = [others(before), others(after)];
   if (commandOf(before).model !== commandOf(after).model)

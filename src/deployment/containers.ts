@@ -17,8 +17,6 @@ import {
 import { splitWords, type Word } from "./words.js";
 import { type Field, type Fields, FOR_A_CHART, mapAt } from "./yaml-field.js";
 
-export { fieldAt, listAt, mapAt } from "./yaml-field.js";
-
 /** Its `words` are its command and its arguments. The image's own entry point is not known. */
 export interface Container extends Arguments {
   /** "kubernetes" only for a container of a plain pod, which trials can copy. */

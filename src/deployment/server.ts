@@ -23,9 +23,6 @@ import { serviceIn } from "./systemd.js";
 import { textsOf, type Word } from "./words.js";
 import { documentsIn, type Field, mapAt } from "./yaml-field.js";
 
-export { GPU_RESOURCE, gpuResourceOf } from "./devices.js";
-export { type Manifest, manifestOf, readManifest } from "./manifest.js";
-
 export interface DeployedServer {
   readonly container: Container;
   readonly place: string;
@@ -52,14 +49,17 @@ const HOST_FLAGS: Readonly<Record<string, string>> = { "--model-name": "--served
 /** Where KServe puts the model that it has downloaded. */
 const MOUNTED_MODEL = /^\/mnt\/models\/?$/;
 
-export const isUnit = ({ text }: Manifest): boolean =>
-  /^\[(?:Service|Unit)\]/m.test(text) && !text.startsWith("#!") && !/^\s*\w[\w-]*:\s/m.test(text);
+const isMarkedScript = ({ path, text }: Manifest) =>
+  /\.(?:(?:ba|z)?sh|sbatch|slurm)$/i.test(path) || text.startsWith("#!");
+const hasYamlName = ({ path }: Manifest) => /\.(?:ya?ml|json)$/i.test(path);
+
+export const isUnit = (file: Manifest): boolean =>
+  /^\[(?:Service|Unit)\]/m.test(file.text) && !isMarkedScript(file) && !hasYamlName(file);
 
 /** By its name or its first line; a file with neither is a script if it names a server and has no YAML key. */
-export function isScript({ path, text }: Manifest): boolean {
-  if (/\.(?:ya?ml|json)$/i.test(path)) return false;
-  const isMarked = /\.(?:(?:ba|z)?sh|sbatch|slurm)$/i.test(path) || text.startsWith("#!");
-  return isMarked || (mentionsProgram(text) && !/^(?:\s*[{[]|["']?[\w-]+["']?:(?:\s|$)|FROM )/m.test(text));
+function isScript(file: Manifest): boolean {
+  const hasKey = /^(?:\s*[{[]|["']?[\w-]+["']?:(?:\s|$))/m.test(file.text);
+  return !hasYamlName(file) && (isMarkedScript(file) || (mentionsProgram(file.text) && !hasKey));
 }
 
 /** The YAML documents of a file, and all its containers. */
@@ -115,6 +115,10 @@ export function commandOf(server: DeployedServer): ServerCommand {
 /** `name` is a container's, a service's or its Deployment's, or `deployment/container`. */
 export function containersNamed(manifest: Manifest, name?: string): Container[] {
   const { documents, containers } = contentsOf(manifest);
+  if (containers.length === 0 && /vllm|sglang/i.test(manifest.text.replaceAll(/#.*/g, "")))
+    throw new InputError(
+      `${manifest.path} names an engine, but has no container, and is no product's file that slotune knows; if it holds a chart's values, give what helm template prints`,
+    );
   if (containers.length === 0)
     throw new InputError(
       `${manifest.path} holds no server: ${whatItHolds(documents)}; give ${KINDS_OF_FILE}`,
@@ -223,7 +227,7 @@ export function serverOf(container: Container, manifest: Manifest): DeployedServ
     place: script ? placeIn(manifest, call.offset) : place,
     program: isHost
       ? undefined
-      : textsOf(call.words.slice(0, length)).filter((text, i, all) => !isPrefix(text, i, all, call)),
+      : textsOf(call.words.slice(0, length)).filter((_, i, all) => !isPrefix(i, all, call)),
     isHost,
     shell: shellOf(container, call),
     neighbours,
@@ -275,7 +279,7 @@ function startedBy(texts: readonly string[]) {
 }
 
 /** In a script, `exec`, `env` and its assignments belong to what precedes the program. */
-const isPrefix = (_: string, i: number, all: readonly string[], { offset }: Call) =>
+const isPrefix = (i: number, all: readonly string[], { offset }: Call) =>
   offset !== undefined && all.slice(0, i + 1).every((text) => /^(?:\w+=|(?:exec|env)$)/.test(text));
 
 /** As the file writes them, since Kubernetes fills in their variables for a trial too. */

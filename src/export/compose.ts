@@ -43,7 +43,7 @@ export function composeFile(deployment: Deployment, options: ContainerOptions): 
   const keyVariables = variablesIn(keysOf(deployment));
   const isGuarded = keysOf(deployment).length > 0;
   // Compose would turn an unset variable into an empty key, with which the server asks for none.
-  const required = keyVariables.map((variable) => [variable, `\${${variable}:?set it to the server's key}`]);
+  const required = keyVariables.map((variable) => [variable, `\${${variable}:?set it to the API key}`]);
   const service = {
     image,
     entrypoint: program,

@@ -1,10 +1,10 @@
 /** Why a patch that can be made may still harm the server in the file. Each objection needs `--force`. */
 import { findGpu } from "../catalog/gpus.js";
 import { findModel, modelOf, statedParameters } from "../catalog/models.js";
-import { knobsIn } from "../deployment/change.js";
+import { gpusTakenBy, knobsIn } from "../deployment/change.js";
 import { commandOf, type DeployedServer } from "../deployment/server.js";
 import { counted, formatNumber } from "../domain/phrases.js";
-import { gpusOf, type Setup } from "../domain/point.js";
+import type { Setup } from "../domain/point.js";
 import type { Context } from "../domain/study-context.js";
 import { flagNameOf } from "../engines/flags.js";
 import { ENGINES } from "../engines/registry.js";
@@ -23,8 +23,6 @@ export interface Patch {
 export function objectionsTo(patch: Patch): string[] {
   return [otherModel, shorterContext, otherGpu, tooFewDevices].flatMap((objection) => objection(patch) ?? []);
 }
-
-export const gpusTakenBy = (server: DeployedServer): number => gpusOf(knobsIn(server));
 
 /** A path holds a model's name as one of its folders, or as a part of one in the hub's cache: `models--org--name`. */
 const partsOf = (name: string) => name.split(/\/|--|:/).filter(Boolean);

@@ -1,6 +1,6 @@
 /** The user's own deployment file, with the tuned flags and the GPU count changed in place. */
 import { differenceWith, uniqBy, uniqWith } from "es-toolkit";
-import { type Change, changed, Uncertain } from "../deployment/change.js";
+import { type Change, changed, gpusTakenBy, Uncertain } from "../deployment/change.js";
 import type { Manifest } from "../deployment/manifest.js";
 import { commandOf, type DeployedServer, serverIn } from "../deployment/server.js";
 import {
@@ -22,7 +22,7 @@ import type { Findings } from "../report/analysis/findings.js";
 import { subjectOf } from "../report/analysis/points.js";
 import { gpusPerNodeOf } from "./container.js";
 import { judgedFlags, knowsGpus, lineOfSpeed, tunedKnobs } from "./judged-flags.js";
-import { gpusTakenBy, objectionsTo, type Patch, sameModel } from "./patch-objections.js";
+import { objectionsTo, type Patch, sameModel } from "./patch-objections.js";
 
 export interface Patched {
   readonly manifest: Manifest;

@@ -95,7 +95,7 @@ describe("each way to deploy", () => {
       [
         ["size: 2", "size: 1"],
         ["size 8 --pipeline_parallel_size 2 --max-num-seqs 64", `size 4 --max-num-seqs 128 ${tokens} 8192`],
-        ['gpu: "8" }\n    workerTemplate', 'gpu: "4" }\n    workerTemplate'],
+        gpus,
       ],
     ],
     [

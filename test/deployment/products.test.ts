@@ -63,6 +63,13 @@ routerSpec: {enableRouter: true}
       { enable_prefix_caching: true, max_num_batched_tokens: 4096 },
     ],
     [
+      "production-stack with no vllmConfig",
+      "values.yaml",
+      `servingEngineSpec:\n  modelSpec:\n  - modelURL: ${MODEL}\n    requestGPU: «1|2\n    vllmConfig:\n      enablePrefixCaching: true\n      tensorParallelSize: 2\n      maxNumSeqs: 128»\n`,
+      {},
+      { enable_prefix_caching: true },
+    ],
+    [
       "llm-d under another chart, with a command of its own",
       "values.yaml",
       `modelservice:
@@ -191,7 +198,7 @@ log vllm serve "\${ARGS[@]}"
 nohup vllm serve ${MODEL} "\${ARGS[@]}"«| --max-num-seqs 128» > log 2>&1 &
 `,
     ],
-  ])("in %s", async (_, name, marked, more = {}) => {
+  ])("in %s", async (_, name, marked, more = {}, implied = {}) => {
     const [before, after] = sides(marked);
     const { model, enforce_eager, ...knobs } = { ...WINNER, ...more };
     expect((await patchFile(fileOf(before, name), { ...WINNER, ...more })).text).toBe(after);
@@ -202,7 +209,7 @@ nohup vllm serve ${MODEL} "\${ARGS[@]}"«| --max-num-seqs 128» > log 2>&1 &
       kv_events_config,
       ...read
     } = await readBaseline(fileOf(after, name));
-    expect({ isEager, ...read }).toEqual({ isEager: false, ...knobs });
+    expect({ isEager, ...read }).toEqual({ isEager: false, ...knobs, ...implied });
   });
 });
 
@@ -224,6 +231,14 @@ spec:
 
   test("keeps its layout where its commands count the nodes themselves", () =>
     expect(patchFile(fileOf(group(8)))).rejects.toThrow(/places the server by --nnodes/));
+
+  test("keeps its pod's GPUs where Ray finds the others", async () => {
+    const text = (sequences) =>
+      pod(
+        `command: [vllm, serve, ${MODEL}, -tp, "4", --distributed-executor-backend, ray, --max-num-seqs, "${sequences}"], resources: {limits: {nvidia.com/gpu: 2}}`,
+      );
+    expect((await patchFile(fileOf(text(8)), { ...WINNER, tp: 4 })).text).toBe(text(128));
+  });
 
   test("grows by whole pods where the controller counts them", async () => {
     const text = fixtureText("baselines/lws.yaml");
@@ -347,6 +362,7 @@ describe("a baseline", () => {
     ],
     ["another program's settings", "host: 0.0.0.0\nport: 80\n", /holds no server/],
     ["a study file", "model: a/b\ngpu: h100\nslo: ttft_p95<500\n", /holds no server/],
+    ["another chart's values", "image: {command: [vllm, serve, m]}\n", /what helm template prints/],
     ["a Service", "apiVersion: v1\nkind: Service\nspec: {}\n", /its Service has no container/],
     ["nothing", "# To do.\n", /it is empty/],
     [

@@ -29,9 +29,12 @@ export function engineOfConfig(config: Fields): EngineName | undefined {
   const flags = flagsOf(kind);
   const hasSections = keys.some((key) => isObject(config[key]) && (key === "model" || !flags.includes(key)));
   const isTelling = flags.some((key) => !NO_KNOBS.test(key.replaceAll("-", "_")));
-  return flags.length * 2 > keys.length && isTelling && !hasSections && !keys.includes("slo")
-    ? kind
-    : undefined;
+  const isMostlyFlags = flags.length * 2 > keys.length && isTelling && !hasSections;
+  // A model's name beside one of the engine's own long flags is telling enough, however old the others are.
+  const isPlainly =
+    typeof config.model === "string" &&
+    keys.some((key) => knownFlagsOf(kind).has(`--${key}`) && /-.*-/.test(key));
+  return (isMostlyFlags || isPlainly) && !keys.includes("slo") ? kind : undefined;
 }
 
 export const engineConfig: Product = (root) => {

@@ -14,5 +14,5 @@ export const leaderWorkerSet: Product = (root, { documents }) => {
     JSON.stringify(group.value).includes("LWS_GROUP_SIZE") && !group.at("subGroupPolicy").exists;
   const nodes = { count, field: follows ? size : undefined };
   if (leaders.length === 0) return workers.map((worker) => ({ ...worker, nodes }));
-  return leaders.map((leader) => ({ ...leader, nodes, workers: count > 1 ? workers : [] }));
+  return leaders.map((leader) => ({ ...leader, nodes, workers }));
 };

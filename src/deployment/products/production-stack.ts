@@ -59,13 +59,20 @@ export const productionStack: Product = (root) =>
       const scope = podScope(model.at("env").children, [], []);
       const isOnRay = model.at("raySpec").exists && model.at("raySpec", "enabled").value !== false;
       const keys = mappingSettings("vllm", config, isOnRay ? RAY_KEYS : CONFIG_KEYS);
+      // The first key of a `vllmConfig` would turn prefix caching off, so the one that keeps it on comes first.
+      const start =
+        config.children.length === 0 ? () => config.at("enablePrefixCaching").set(true) : undefined;
       return {
         ...bareContainer(model.at("name").text ?? "server", model.place),
         fields: { image: `${model.at("repository").text}:${model.at("tag").text}` },
         engine: "vllm",
         model: model.at("modelURL").text,
         scope,
-        before: [mappingSettings("vllm", model, MODEL_KEYS), impliedBy(config), keys],
+        before: [
+          mappingSettings("vllm", model, MODEL_KEYS),
+          impliedBy(config),
+          { ...keys, add: start ?? keys.add },
+        ],
         words: wordsAt(extra, (text) => filledByKubernetes(text, scope)),
         addFirst: (texts) => extra.add(texts.map(escapeDollars)),
         after: [connectorOf(model.at("lmcacheConfig"))],

@@ -1,6 +1,6 @@
 /** Runs each cell as a Kubernetes Job, in whose pod a runner starts the server and sends it load. */
 
-import { fieldAt, listAt } from "../../deployment/containers.js";
+import { fieldAt, listAt } from "../../deployment/yaml-field.js";
 import { InputError } from "../../domain/errors.js";
 import type { Measurer } from "../../domain/measurer.js";
 import type { LauncherConfig } from "../../domain/study-schema.js";

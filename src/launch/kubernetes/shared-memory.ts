@@ -1,5 +1,5 @@
 /** The /dev/shm of a trial's pod. A container's own 64 MiB is too little for several GPUs, and vLLM keeps its host cache there. */
-import { fieldAt, listAt, mapAt } from "../../deployment/containers.js";
+import { fieldAt, listAt, mapAt } from "../../deployment/yaml-field.js";
 
 const OWN_VOLUME = "slotune-shm";
 

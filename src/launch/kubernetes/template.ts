@@ -1,15 +1,10 @@
 /** The pod that trials copy, and the cluster that they run in. */
 import { attempt, isNotNil } from "es-toolkit";
-import { type Container, fieldAt } from "../../deployment/containers.js";
-import {
-  containersNamed,
-  type DeployedServer,
-  findServer,
-  gpuResourceOf,
-  type Manifest,
-  manifestOf,
-  readManifest,
-} from "../../deployment/server.js";
+import type { Container } from "../../deployment/containers.js";
+import { gpuResourceOf } from "../../deployment/devices.js";
+import { type Manifest, manifestOf, readManifest } from "../../deployment/manifest.js";
+import { containersNamed, type DeployedServer, findServer } from "../../deployment/server.js";
+import { fieldAt } from "../../deployment/yaml-field.js";
 import { InputError } from "../../domain/errors.js";
 import type { LauncherConfig } from "../../domain/study-schema.js";
 import { Kubectl } from "./kubectl.js";

@@ -1,6 +1,6 @@
 /** What the cluster's account of a Job means for its trial, and the remedy. */
 import { maxBy, sumBy } from "es-toolkit";
-import { GPU_RESOURCE } from "../../deployment/server.js";
+import { GPU_RESOURCE } from "../../deployment/devices.js";
 import { NODE_CONTAINER } from "./job-spec.js";
 
 interface Reason {
