@@ -18,7 +18,7 @@ const DEFAULT_WINDOW = "1h";
 
 /** As `--json` prints it. These keys are a promise. Rates are requests/s, and a bound that is null is open. */
 export interface CheckResult {
-  /** Of the SLO in production. Drift and a lack of room are warnings. */
+  /** Whether the SLO holds in production. Drift and a lack of room only give warnings. */
   readonly status: Outcome;
   readonly run_dir: string;
   readonly slo: string;
@@ -32,7 +32,7 @@ export interface CheckResult {
     readonly requests: number;
     /** An estimate of the requests that are in no histogram: delayed, lost, or sent during an outage. */
     readonly unaccounted_requests: number;
-    /** Those that restarted, went down, or left without a successor. */
+    /** The replicas that restarted, went down, or left without a successor. */
     readonly lost_replicas: readonly string[];
     readonly peak_rate: number;
     readonly peak_until: string;
@@ -54,9 +54,9 @@ export interface CheckResult {
     readonly proven_rate: number;
     readonly busiest_replica_rate: number;
     readonly busiest_replica_share: number;
-    /** Left at the peak, if the replicas took equal parts. */
+    /** The room left at the peak, if the load were spread evenly over the replicas. */
     readonly fleet_share: number;
-    /** The rate was proven in closed loop, or for lighter requests, so there may be less. */
+    /** The rate was proven in closed loop, or for lighter requests, so the true room may be less. */
     readonly is_estimate: boolean;
   } | null;
   readonly warnings: readonly string[];

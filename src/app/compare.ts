@@ -31,18 +31,18 @@ export interface CompareResult {
   readonly verdict: string;
   readonly slo: string;
   readonly margin: number;
-  /** In capacity per GPU, over all matched cells. */
+  /** The change in capacity per GPU, over all matched cells. */
   readonly change: Interval | null;
   readonly before: { readonly path: string; readonly points: number; readonly date?: string };
   readonly after: CompareResult["before"];
-  /** By knob: what has one value on each side, and not the same one. */
+  /** The knobs that are constant on each side, but differ between the sides. */
   readonly changed: Readonly<Record<string, { readonly before?: Value; readonly after?: Value }>>;
   /** One for each matched cell, the worst first. */
   readonly changes: readonly {
     readonly cell: string;
     readonly status: ChangeStatus;
     readonly change?: Interval;
-    /** Per GPU. */
+    /** Capacities are per GPU. */
     readonly capacity?: { readonly before: number; readonly after: number; readonly unit: string };
     /** Why there is no `change`. */
     readonly reason?: string;

@@ -11,11 +11,11 @@ export interface TuneResult {
   readonly run_dir: string;
   readonly slo: string;
   readonly recommendation: Recommendation | null;
-  /** Within 1% of the recommendation, with less headroom. */
+  /** The points within 1% of the recommendation, which lost because they have less headroom. */
   readonly ties: readonly Recommendation[];
   /** For `unproven`: the best point that is proven. */
   readonly best_proven: Recommendation | null;
-  /** For `not-met`. */
+  /** For `not-met`: the point that came closest to the SLO. */
   readonly nearest_miss: (Recommendation & { readonly reasons: readonly string[] }) | null;
   readonly trials: readonly {
     readonly point: Point;

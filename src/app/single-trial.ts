@@ -32,7 +32,7 @@ export interface Simulated {
   readonly point: Point;
   /** What held requests back the most. */
   readonly bottleneck: Bottleneck;
-  /** As the simulator counts them, in all and for one token. */
+  /** The model's parameters as the simulator counts them: in all, and those that one token uses. */
   readonly model?: { readonly parameters: number; readonly active_parameters: number };
   readonly warnings: readonly string[];
 }

@@ -5,7 +5,7 @@ import { median } from "../math/stats.js";
 import type { RunData } from "../store/directory.js";
 import type { State, Told } from "../store/state.js";
 
-/** Launches and trials, times their GPUs. */
+/** GPU-minutes are the time of launches and trials, multiplied by their GPUs. */
 export interface Cost {
   readonly gpu_minutes: number;
   readonly launches: number;

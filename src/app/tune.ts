@@ -53,7 +53,7 @@ export async function startRun(
   });
 }
 
-/** Of `changes`, the budget, `parallel` and a mended launch are taken, and `measurements` are added. The subject must be the same. */
+/** `changes` may give a budget, `parallel`, launch settings and more `measurements`, but no other model or workload. */
 export function resumeRun(directory: string, changes: Study, options: RunOptions): Promise<Conclusion> {
   return reopenRun(directory, async (run, thread) => {
     await refuseOtherSubject(run, changes);
@@ -68,7 +68,7 @@ export function resumeRun(directory: string, changes: Study, options: RunOptions
   });
 }
 
-/** Time limits change no measurement, so they may be mended at any time; the rest, until a trial has succeeded. */
+/** Time limits affect no measurement, so they may always change. Other launch settings may until a trial succeeds. */
 function mendedLaunch({ study, trials }: State, changes: Study): Pick<Study, "engine" | "launcher"> {
   const { engine, launcher } = changes;
   // A run that was moved may know its cluster by another name.
@@ -193,7 +193,7 @@ async function addResults(run: OpenRun, changes: Study, { onProgress }: Control)
   }
 }
 
-/** A new result that differs from a known cell only by naming its engine, which the old ones did not, is of that cell. */
+/** An added result joins a known cell if it differs only by naming its engine, which the earlier results did not. */
 function onKnownCell(added: Measurement, imported: readonly Measurement[]): Measurement {
   const unstated = ["engine", "engine_version"].filter((key) =>
     imported.every(({ point }) => point[key] === undefined),

@@ -169,7 +169,7 @@ type ValueOf<Flag extends Definition> = Flag[2] extends (...args: never) => infe
       : boolean;
 
 export type Flags = { readonly [Name in FlagName]?: ValueOf<(typeof DEFINITIONS)[Name]> } & {
-  /** Each command words these in its own way. */
+  /** Each command defines these two flags itself, with its own help text. */
   readonly out?: string;
   readonly format?: string;
 };

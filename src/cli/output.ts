@@ -19,7 +19,7 @@ export function print(text: string): void {
   process.stdout.write(text.endsWith("\n") ? text : `${text}\n`);
 }
 
-/** With colour and the terminal's width, where there is one. */
+/** Uses colour and the terminal's width when the output is a terminal. */
 export function printScreen(screen: Screen): void {
   const { stdout, env } = process;
   const color = stdout.isTTY && !env.NO_COLOR && env.TERM !== "dumb";

@@ -124,7 +124,7 @@ function standingText(
   return `  best so far  ${leader}\n  spent        ${formatGpuTime(gpuMinutes + inFlight)}${toGo}`;
 }
 
-/** One trial is only ever within its limits. Whether the SLO is met is the verdict's to say. */
+/** A single trial is only called "within limits". The word "met" is kept for the run's verdict. */
 function outcomeText({ trial: { outcome }, slo, pass }: Event<"told">): string {
   if (outcome.kind === "failed") {
     const tail = outcome.logTail.split("\n").filter(Boolean);

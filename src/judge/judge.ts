@@ -25,7 +25,7 @@ import { mean, median } from "../math/stats.js";
 import { proves } from "./bound.js";
 import { decide } from "./confidence.js";
 import { divergenceFault, divergenceFaults, worstDivergence } from "./divergence.js";
-import { type Reading, readTerm, tooFewRequests } from "./metric-reading.js";
+import { type MetricReading, readTerm, tooFewRequests } from "./metric-reading.js";
 import { lacksTokens, peakRateOf } from "./saturation.js";
 import { unsteadiness } from "./stability.js";
 
@@ -206,7 +206,7 @@ export function combineRepeats(repeats: readonly Measurement[]): Measurement {
   return { point, timings, basis: first.basis };
 }
 
-function check(term: SloTerm, readings: readonly Reading[], simulated: boolean): Check {
+function check(term: SloTerm, readings: readonly MetricReading[], simulated: boolean): Check {
   const results = readings.map((reading) => resultOf(term, reading));
   const count = (...kinds: Result[]) => results.filter((result) => kinds.includes(result)).length;
   const values = readings.map(({ value }) => value).filter(isNotNil);
@@ -237,7 +237,7 @@ function check(term: SloTerm, readings: readonly Reading[], simulated: boolean):
   };
 }
 
-function resultOf(term: SloTerm, { value, low, high }: Reading): Result {
+function resultOf(term: SloTerm, { value, low, high }: MetricReading): Result {
   if (term.kind === "error_rate" && value === undefined) {
     // Most tools state failures only when there are some. That does for the usual budget, but proves no stricter one.
     return low > 0 ? "unknown" : term.limit >= DEFAULT_ERROR_SHARE ? "pass" : "likely";
@@ -247,7 +247,10 @@ function resultOf(term: SloTerm, { value, low, high }: Reading): Result {
   return holds(term, value) ? "likely" : "fail";
 }
 
-function explain({ term, result, value, isBound, evidence }: Check, readings: readonly Reading[]): string {
+function explain(
+  { term, result, value, isBound, evidence }: Check,
+  readings: readonly MetricReading[],
+): string {
   if (value === undefined) return `the data does not state ${term.name}`;
   if (!Number.isFinite(value)) return `too many requests failed for ${formatBound(term)}`;
   const side = term.operator.startsWith("<") === (result === "fail") ? "at least " : "at most ";

@@ -18,22 +18,22 @@ import { clamp, mean, percentile, sum, withoutNaN } from "../math/stats.js";
 import { requestsNeeded } from "./confidence.js";
 
 /** The true value lies from `low` to `high`. `value` is absent when the data gives only one side. */
-export interface Reading {
+export interface MetricReading {
   readonly value?: number;
   readonly low: number;
   readonly high: number;
 }
 
-const UNKNOWN: Reading = { low: 0, high: Number.POSITIVE_INFINITY };
+const UNKNOWN: MetricReading = { low: 0, high: Number.POSITIVE_INFINITY };
 
 /** Past the last stated percentile, the remaining tail is taken to thin out with this power of the latency. */
 const TAIL_POWER = 2;
 
-function exactly(value: number | undefined): Reading {
+function exactly(value: number | undefined): MetricReading {
   return value === undefined || Number.isNaN(value) ? UNKNOWN : { value, low: value, high: value };
 }
 
-export function readTerm(measurement: Measurement, term: SloTerm, slo: Slo): Reading {
+export function readTerm(measurement: Measurement, term: SloTerm, slo: Slo): MetricReading {
   const { point, timings } = measurement;
   switch (term.kind) {
     case "error_rate":
@@ -101,7 +101,7 @@ export function statedPercentiles(point: Point, latency: Latency): { percent: nu
 }
 
 /** A missing percentile is interpolated linearly, which overstates a long tail and so errs on the safe side. */
-export function readPercentile(point: Point, latency: Latency, percent: number): Reading {
+export function readPercentile(point: Point, latency: Latency, percent: number): MetricReading {
   const stated = statedPercentiles(point, latency);
   const below = stated.findLast((known) => known.percent <= percent);
   const above = stated.find((known) => known.percent >= percent);
@@ -122,7 +122,7 @@ export function readPassRate(
   measurement: Measurement,
   limits: readonly RequestLimit[],
   tailPower = TAIL_POWER,
-): Reading {
+): MetricReading {
   const { point, timings } = withPromptLengths(measurement);
   const timed = (latency: Latency) => timings && withoutNaN(samplesOf(timings, latency)).length > 0;
   if (timings && limits.length > 0 && limits.every((limit) => timed(limit.latency))) {
@@ -161,7 +161,7 @@ export function passRateKeys(measurement: Measurement, limits: readonly RequestL
   return { pass_rate: readPassRate(measurement, limits).value, pass_rate_limits: limitsText(limits) };
 }
 
-function shareWithin(point: Point, { perTokenMs, ...limit }: RequestLimit, tailPower: number): Reading {
+function shareWithin(point: Point, { perTokenMs, ...limit }: RequestLimit, tailPower: number): MetricReading {
   if (perTokenMs) {
     const atMean = shareWithin(
       point,

@@ -25,7 +25,7 @@ export interface InterferenceOptions extends TargetOptions {
 }
 
 type Decoder = ReturnType<typeof startDecoder>;
-type Observation = Awaited<ReturnType<typeof observe>>;
+type StallSample = Awaited<ReturnType<typeof observe>>;
 
 /** One row for each batch size and prefill length. */
 export async function measureInterference(options: InterferenceOptions, signal: AbortSignal) {
@@ -42,7 +42,7 @@ export async function measureInterference(options: InterferenceOptions, signal: 
     const summary = [];
     for (const batchSize of batchSizes) {
       for (const prefillLen of prefillLengths) {
-        const seen: Observation[] = [];
+        const seen: StallSample[] = [];
         while (seen.length < repeats) seen.push(await observe(target, batchSize, prefillLen, signal));
         const row = rowOf(batchSize, prefillLen, seen);
         const whole = { ...row, ...deriveInterference(row) };
@@ -126,7 +126,7 @@ function gapsOf(timesMs: readonly number[]): { endMs: number; ms: number }[] {
   return pairs(timesMs, (startMs, endMs) => ({ endMs, ms: endMs - startMs }));
 }
 
-function rowOf(batchSize: number, prefillLen: number, seen: readonly Observation[]): InterferenceRow {
+function rowOf(batchSize: number, prefillLen: number, seen: readonly StallSample[]): InterferenceRow {
   const gapsMs = seen.flatMap(({ gapsDuringMs }) => gapsDuringMs);
   const chunks = mean(seen.map(({ chunksDuring }) => chunksDuring));
   return {

@@ -35,7 +35,7 @@ export function clusterOf(
   // The scheduler counts a step as one token of output, so its sequences are shorter than the real ones.
   const promptLen = meanPromptLen(workload);
   const lengthScale = (promptLen + workload.outputLen / 2) / (promptLen + workload.outputLen / 2 / yielded);
-  // A cell that starts at all holds one request.
+  // A server that starts at all has room for at least one request.
   const longest = longestRequest({ ...workload, trace: undefined }) + 1;
   const kvTokens = Math.max(longest, job.reportedKvTokens ?? deployment.kvTokens * c.kv_capacity);
 
@@ -78,7 +78,7 @@ export function clusterOf(
     },
     frontEndMs: (weight * c.front_end_ms) / (deployment.replicas * deployment.ranks),
     maxLength: (!isSpreadAssumed && limit) || Number.POSITIVE_INFINITY,
-    /** Of one rank, in whole blocks. */
+    /** The cache of one data-parallel rank, rounded down to whole blocks. */
     kvTokens: deployment.blockSize * Math.floor(kvTokens / deployment.blockSize),
     tokensPerStep: yielded,
     lengthScale,

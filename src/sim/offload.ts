@@ -15,12 +15,12 @@ import { profileOf } from "./cost/engine-traits.js";
 import { decodeMs, loadMsPerToken, promptMs, rooflineCost } from "./cost/step-cost.js";
 import { jobOf } from "./job.js";
 
-/** All in tokens of one replica, and simulated. */
+/** Every figure is simulated, and counts the tokens of one replica. */
 export interface OffloadBreakEven {
   /** The part of the GPU's cache that is free to keep prefixes, at this load. */
   readonly gpuTokens: number;
   readonly hostTokens: number;
-  /** The workload's own. */
+  /** The tokens that the workload keeps reusing. */
   readonly workingSetTokens: number;
   /** Absent when it never pays: too little is reused, or the host tier is too small. */
   readonly paysFromTokens?: number;

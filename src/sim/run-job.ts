@@ -26,7 +26,7 @@ const SAMPLES = {
   steady: { lengths: 200, arrivals: 600, rounds: 10, most: 3000 },
   rough: { lengths: 60, arrivals: 250, rounds: 3, most: 1000 },
 };
-/** The opening burst, a round at full load, and the drain. */
+/** A closed loop needs three rounds: the opening burst, one at full load, and the drain. */
 const FEWEST_ROUNDS = 3;
 /** An open-loop benchmark lasts a minute, and at least about this many times one request's life. */
 const OPEN_LOOP = { seconds: 60, lifetimes: 10, fewest: 200, mostToSettle: 16_384 };
@@ -90,9 +90,9 @@ export function run(whole: Job, c: Coefficients) {
   return {
     cluster,
     timings,
-    /** The first of the repeats. */
+    /** The schedulers and the ledger of the first repeat. */
     served,
-    /** Of the benchmark that the run stands for. */
+    /** How many requests the imitated benchmark sent. */
     requests: weight * requests,
     requestsPerS,
     outputTokS: requestsPerS * tally.meanOutputLen,
@@ -120,7 +120,7 @@ function thinned(job: Job, weight: number): Job {
 
 const sharings = new WeakMap<object, LRUCache<string, SharedPrefixes>>();
 const WITHOUT_TRACE = {};
-/** Requests, over all the schedules of one trace. */
+/** How many requests' shared prefixes are cached, summed over the schedules of one trace. */
 const SHARINGS_KEPT = 200_000;
 
 /** Finding what prompts share takes longer than serving them, and a fit or a search runs each schedule many times. */
@@ -141,7 +141,7 @@ export function startsCold({ load, sample, warmedUp }: Job): boolean {
   return load.kind === "concurrency" && sample !== "exact" && !warmedUp;
 }
 
-/** Requests of exactly one length would move through a busy server in lockstep, which few benchmarks do. */
+/** Lengths are given some spread: requests of one length would move in lockstep, as they do in few benchmarks. */
 export function assumesSpread({ workload, load, requests, deployment }: Job): boolean {
   if (workload.trace || workload.lengthSpread !== undefined || load.kind === "rate") return false;
   const together = load.kind === "concurrency" ? load.value : deployment.maxSeqs;

@@ -36,7 +36,7 @@ export interface RunData extends ResolvedStudy {
 
 export interface Run extends RunData {
   readonly directory: string;
-  /** Faults that were found on opening it, and got over. */
+  /** Messages about damage that was repaired or skipped when the run was opened. */
   readonly notices: readonly string[];
 }
 
@@ -112,7 +112,7 @@ export function refuseUsedDirectory(directory: string): void {
   }
 }
 
-/** Written aside and then moved into place, so a directory that has a run.json can always be resumed. */
+/** The files are written aside and then moved into place, so a directory that has a run.json can always be resumed. */
 export function createRun(directory: string, run: RunData): void {
   const { events, replay, trace } = run;
   const manifest = manifestOf(run);

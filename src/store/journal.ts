@@ -62,7 +62,7 @@ export function repairTail(path: string, soundBytes: number): void {
   });
 }
 
-/** On the disk when it returns. A write that fails leaves the journal as it was. */
+/** The event is on the disk when this returns. A write that fails leaves the journal as it was. */
 export function appendEvent(path: string, event: Event): void {
   withJournal(path, (file) => {
     const { size } = fstatSync(file);

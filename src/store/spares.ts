@@ -31,7 +31,7 @@ export function restoreLost(
     .flatMap((path) => parseJournal(readFileSync(join(directory, path))).events)
     .filter((event) => !present.has(nameOf(event)));
 
-  // Each goes back before its own result or the first later event of its kind, or else before the final stop.
+  // Each restored event goes before its own result or the first later event of its kind, or else before the final stop.
   const merged = [...events];
   for (const event of restored) {
     const later = merged.findIndex(

@@ -17,13 +17,13 @@ export type Told = Asked & {
   readonly outcome: Outcome;
   /** The id of the trial that started its server. */
   readonly launch: number;
-  /** From being asked to being told. */
+  /** The time from the trial's `asked` event to its `told` event. */
   readonly clockSeconds: number;
 };
 
 export interface State extends Known {
   readonly imports: readonly EventOf<"imported">[];
-  /** In the order they finished. Verifications are kept apart. */
+  /** The finished trials, in the order in which they ended, without the verifications. */
   readonly trials: readonly Told[];
   readonly verifications: readonly Told[];
   readonly pending: readonly Asked[];
@@ -101,7 +101,7 @@ export function measurementsOf(trials: readonly Told[]): Recorded[] {
     // A reference from outside the space must never be recommended.
     if (outcome.kind !== "measured" || reference === "outside") return [];
     const { point, timings } = outcome;
-    // A trial as short as the search asked for must not be taken as stated, even if its measurer does not call it live.
+    // A trial of just the size that the search asked for is a sample, and needs a confidence bound whatever its `basis`.
     const basis = outcome.basis ?? (requests && timings?.ttftMs.length === requests ? "live" : undefined);
     return [
       { point, timings, basis, confirms: purpose !== "search", launch, compiled: compiling.has(launch) },

@@ -6,7 +6,7 @@ import type { Known, ResolvedStudy } from "./trial-source.js";
 
 export const DEFAULT_OBJECTIVE = "throughput";
 
-/** A run asks at every step. Listing a space takes time, and the search keeps its simulations by the problem's context. */
+/** The last problem of each run. Listing a space is slow, and simulations are cached by the identity of its context. */
 const latest = new WeakMap<ResolvedStudy["scenario"], { text: string; problem: Problem }>();
 
 export function problemOf(run: ResolvedStudy, known: Known): Problem {
@@ -28,7 +28,7 @@ function newProblem(run: ResolvedStudy, known: Known): Problem {
   const { study } = known;
   return {
     slo: parseSlo(study.slo ?? []),
-    // Kinds of GPU at their own prices compare only by the dollar.
+    // When each kind of GPU has its own price, throughput per dollar is the only fair comparison.
     objective: study.objective ?? (typeof study.gpu_price === "object" ? "cost" : DEFAULT_OBJECTIVE),
     seed: run.seed,
     candidates: run.source.candidates(run, known),

@@ -123,7 +123,7 @@ async function subjectOf(study: Study, traffic: ProductionTraffic): Promise<Subj
       "Histograms do not tell where in a bucket a length lies, which prompt had which output, or how bursty arrivals were; " +
       "--burstiness or a --trace does.",
     hits + (prefix_len === undefined ? prefix : " The stated prefix_len is used in its place."),
-    ...LENGTHS.flatMap(([key, noun]) => lengthDoubts(served[key], traffic.peak.served[key], noun)),
+    ...LENGTHS.flatMap(([key, noun]) => lengthWarnings(served[key], traffic.peak.served[key], noun)),
   ];
   return {
     scenario: { ...scenario, input_len: inputLen, workload: PRODUCTION_WORKLOAD },
@@ -140,7 +140,7 @@ function describe(lengths: Distribution): string {
   return `average ${formatNumber(meanOf(lengths) ?? 0)} tokens, with a p95 ${tail}`;
 }
 
-function lengthDoubts(lengths: Distribution, atPeak: Distribution, noun: string): string[] {
+function lengthWarnings(lengths: Distribution, atPeak: Distribution, noun: string): string[] {
   const open = lengths.bins.filter(({ high }) => !Number.isFinite(high));
   const [usual = 0, peak = 0] = [meanOf(lengths), meanOf(atPeak)];
   return [
@@ -151,7 +151,7 @@ function lengthDoubts(lengths: Distribution, atPeak: Distribution, noun: string)
     peak > usual &&
       !sameLength(peak, usual, totalOf(atPeak.bins)) &&
       `At the peak, ${noun} averaged ${formatNumber(peak)} tokens, against ${formatNumber(usual)} over the window; to tune for the peak, give its time with --until and a short --window.`,
-  ].filter((doubt) => doubt !== false);
+  ].filter((warning) => warning !== false);
 }
 
 /** No request that production served was longer, though a bucket's edge may be. */

@@ -135,7 +135,7 @@ export function completeAll(
   });
 }
 
-/** Bursts, long prompts and real text decide the tail, so a point is not taken to have had them unless it says so. */
+/** Bursts, long prompts and real text decide tail latency, so a point that does not state them gets a doubt. */
 function doubtOf(point: Point, study: Study, { workload }: Point): Point {
   const { trace, dataset, burstiness = 1 } = study.workload ?? {};
   const traffic = trace

@@ -27,7 +27,7 @@ const ISO_TIME = /^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\
 /** The window holds no request of the model. */
 export class NoTraffic extends InputError {}
 
-export interface Reading extends PrometheusConfig {
+export interface TrafficQuery extends PrometheusConfig {
   readonly window: string;
   /** The study's model. It picks among several, where `model` and the labels do not. */
   readonly likelyModel?: string;
@@ -38,22 +38,22 @@ export function connect({ url, tenant }: PrometheusConfig, signal?: AbortSignal)
   throw new InputError("no Prometheus is named; add --prometheus URL, or url under prometheus in the study");
 }
 
-export async function readTraffic(reading: Reading, signal?: AbortSignal): Promise<ProductionTraffic> {
-  const prometheus = connect(reading, signal);
-  const seconds = Math.floor(durationMs(reading.window) / 1000);
+export async function readTraffic(query: TrafficQuery, signal?: AbortSignal): Promise<ProductionTraffic> {
+  const prometheus = connect(query, signal);
+  const seconds = Math.floor(durationMs(query.window) / 1000);
   if (seconds < 1 || seconds > WINDOW_DAYS * 86_400)
-    throw new InputError(`the window is ${reading.window}; give --window from 1s to ${WINDOW_DAYS}d`);
-  const until = reading.until === undefined ? undefined : secondsAt(reading.until);
+    throw new InputError(`the window is ${query.window}; give --window from 1s to ${WINDOW_DAYS}d`);
+  const until = query.until === undefined ? undefined : secondsAt(query.until);
   const now = await prometheus.now();
   if (until !== undefined && until > now)
     throw new InputError(
-      `--until ${reading.until} is ahead of Prometheus's clock (${isoOf(now)}); give an earlier time`,
+      `--until ${query.until} is ahead of Prometheus's clock (${isoOf(now)}); give an earlier time`,
     );
   const end = Math.floor(until ?? now);
   const start = end - seconds;
 
-  const finished = await prometheus.at(end, over("increase", seconds, "e2e", "_count", reading.labels ?? {}));
-  const { model, labels, series } = pickModel(finished, reading, `the ${reading.window} up to ${isoOf(end)}`);
+  const finished = await prometheus.at(end, over("increase", seconds, "e2e", "_count", query.labels ?? {}));
+  const { model, labels, series } = pickModel(finished, query, `the ${query.window} up to ${isoOf(end)}`);
 
   const span = Math.min(PEAK_SECONDS, seconds);
   const step = clamp(Math.floor(seconds / STEP.fewest), 1, STEP.mostSeconds);
@@ -87,13 +87,13 @@ export async function readTraffic(reading: Reading, signal?: AbortSignal): Promi
     queryWarnings: [...prometheus.warnings],
     warnings: [
       first - start > span &&
-        `The metrics begin at ${isoOf(first)}, so the window is shorter than ${reading.window}.`,
+        `The metrics begin at ${isoOf(first)}, so the window is shorter than ${query.window}.`,
       ...mixtures(series),
     ].filter((warning) => warning !== false),
   };
 }
 
-function pickModel(finished: readonly Sample[], reading: Reading, when: string) {
+function pickModel(finished: readonly Sample[], query: TrafficQuery, when: string) {
   const labelOf = ({ labels }: Sample) => MODEL_LABELS.find((name) => name in labels) ?? MODEL_LABELS[0];
   const models = rollups(
     finished.filter(({ value }) => value > 0),
@@ -101,8 +101,8 @@ function pickModel(finished: readonly Sample[], reading: Reading, when: string) 
     (sample) => sample.labels[labelOf(sample)] ?? "",
   ).sort(([, a], [, b]) => totalOf(b) - totalOf(a));
   if (models.length === 0) {
-    const selection = Object.entries(reading.labels ?? {}).map((pair) => pair.join("="));
-    const place = `${reading.url} has no ${finished.length > 0 ? "finished request" : "metrics of vLLM or SGLang"}`;
+    const selection = Object.entries(query.labels ?? {}).map((pair) => pair.join("="));
+    const place = `${query.url} has no ${finished.length > 0 ? "finished request" : "metrics of vLLM or SGLang"}`;
     throw new NoTraffic(
       `${place}${selection.length > 0 ? ` with ${selection.join(", ")}` : ""} in ${when}; ` +
         (finished.length > 0
@@ -110,13 +110,13 @@ function pickModel(finished: readonly Sample[], reading: Reading, when: string) 
           : "check that it scrapes the servers' /metrics (SGLang needs --enable-metrics), at least twice in the --window"),
     );
   }
-  const isLabelled = namesModel(reading.labels);
-  const wanted = isLabelled ? undefined : (reading.model ?? reading.likelyModel);
+  const isLabelled = namesModel(query.labels);
+  const wanted = isLabelled ? undefined : (query.model ?? query.likelyModel);
   const named = [
     models.filter(([name]) => name === wanted),
     models.filter(([name]) => wanted !== undefined && isSameModel(name, wanted)),
     // The only model may stand in for the study's, but not for one that was asked for by name.
-    isLabelled || reading.model === undefined ? models : [],
+    isLabelled || query.model === undefined ? models : [],
   ].find((matches) => matches.length === 1)?.[0];
   if (!named) {
     const choices = models.slice(0, MOST_LISTED).map(([name, series]) => {
@@ -130,7 +130,7 @@ function pickModel(finished: readonly Sample[], reading: Reading, when: string) 
     );
   }
   const [model, series] = named;
-  return { model, series, labels: { ...reading.labels, [labelOf(series[0] as Sample)]: model } as Labels };
+  return { model, series, labels: { ...query.labels, [labelOf(series[0] as Sample)]: model } as Labels };
 }
 
 /** Series that are likely not of one deployment: staging beside production, or one server that is scraped twice. */

@@ -19,7 +19,7 @@ import { CholeskyDecomposition, inverse, Matrix } from "ml-matrix";
 import type { Interval } from "../../search/types.js";
 
 /** One measurement, as far as capacity goes. */
-export interface Reading {
+export interface CapacityPoint {
   /** The load that it served, in a unit that both sides share. */
   readonly served: number;
   /** The relative error of `served`, as a measure of the load that its latencies answer to. */
@@ -59,10 +59,13 @@ const KNEES = [1, 4];
 const NOISE_LEVELS = range(-4, 3.1).map((z) => ({ level: Math.exp(0.4 * z), odds: bell(z) + 0.02 }));
 
 /** `offset` is its log distance in load from its side's limit. */
-type Row = Reading & { readonly side: number; readonly offset: number };
+type Row = CapacityPoint & { readonly side: number; readonly offset: number };
 
 /** Each side needs a reading. */
-export function capacityChange(before: readonly Reading[], after: readonly Reading[]): CapacityChange {
+export function capacityChange(
+  before: readonly CapacityPoint[],
+  after: readonly CapacityPoint[],
+): CapacityChange {
   const rows = [before, after].flatMap(nearTheLimit);
   const fits = cross(SLOPES, rows.some(({ used }) => used > 1) ? KNEES : [1]).flatMap(
     ([{ slope, odds }, knee]) =>
@@ -92,11 +95,16 @@ export function capacityChange(before: readonly Reading[], after: readonly Readi
   };
 }
 
-function nearTheLimit(readings: readonly Reading[], side: number): Row[] {
-  const nearness = ({ used }: Reading) => 1 / (0.2 ** 2 + Math.log(used) ** 2);
+function nearTheLimit(capacityPoints: readonly CapacityPoint[], side: number): Row[] {
+  const nearness = ({ used }: CapacityPoint) => 1 / (0.2 ** 2 + Math.log(used) ** 2);
   const centre =
-    sum(readings, (reading) => nearness(reading) * Math.log(reading.served)) / sum(readings, nearness);
-  const rows = readings.map((reading) => ({ ...reading, side, offset: Math.log(reading.served) - centre }));
+    sum(capacityPoints, (reading) => nearness(reading) * Math.log(reading.served)) /
+    sum(capacityPoints, nearness);
+  const rows = capacityPoints.map((reading) => ({
+    ...reading,
+    side,
+    offset: Math.log(reading.served) - centre,
+  }));
   return sortBy(rows, [({ offset }) => Math.abs(offset)]).slice(0, MOST_READINGS);
 }
 

@@ -18,7 +18,7 @@ import { type Judgement, judge } from "../../judge/judge.js";
 import { achievedRateOf } from "../../judge/saturation.js";
 import type { Interval } from "../../search/types.js";
 import { RUN_NOISE, Z_90 } from "./baseline.js";
-import { capacityChange, LAUNCH_SPREAD, type Reading } from "./capacity-change.js";
+import { type CapacityPoint, capacityChange, LAUNCH_SPREAD } from "./capacity-change.js";
 
 /**
  * Assumed, each over the root of a trial's requests. Arrivals test a rate to within 1 of that, and a tail answers to
@@ -82,7 +82,7 @@ export function cellChange(
   if (atEqualLoad) return { kind: "estimated", unit, ...atEqualLoad };
 
   const read = (side: Judged[], usedOf: (judged: Judged) => number | undefined, noise: typeof NOISE.tail) =>
-    withoutCollapse(side).flatMap((judged): Reading[] => {
+    withoutCollapse(side).flatMap((judged): CapacityPoint[] => {
       const [served, used, root] = [servedOf(judged), usedOf(judged), Math.sqrt(requestsOf(judged.point))];
       const error = isOpen ? noise.arrivals / root : RUN_NOISE;
       const jitter = Math.max(LEAST_JITTER, noise.jitter / root);
@@ -184,9 +184,9 @@ function withoutCollapse(side: readonly Judged[]): Judged[] {
 }
 
 /** An estimate is kept between the loads that held and those that did not. Far from any, there is none. */
-function bracketed(estimate: number, readings: readonly Reading[]): number | undefined {
-  const held = max(readings, ({ served, used }) => (used <= 1 ? served : undefined));
-  const missed = min(readings, ({ served, used }) => (used > 1 ? served : undefined));
+function bracketed(estimate: number, capacityPoints: readonly CapacityPoint[]): number | undefined {
+  const held = max(capacityPoints, ({ served, used }) => (used <= 1 ? served : undefined));
+  const missed = min(capacityPoints, ({ served, used }) => (used > 1 ? served : undefined));
   const ends = [held ?? (missed ?? 0) / 2, missed ?? (held ?? 0) * 2].sort((a, b) => a - b) as [
     number,
     number,

@@ -8,7 +8,7 @@ import { clamp } from "../../math/stats.js";
 import type { Chart, Dot, Line, Marker, TileChart, XyChart } from "../chart.js";
 import { type Scale, scaleOf, shareAlong, tickText } from "./axis-scale.js";
 
-/** In CSS pixels, by the share of a wide page's row. A third fits a phone, so text is never scaled down far. */
+/** A chart's size in CSS pixels, by its share of a wide page's row. A third also fits a phone without shrinking text. */
 const SIZES = {
   third: { width: 340, height: 240 },
   half: { width: 520, height: 270 },
@@ -165,7 +165,7 @@ function xyPlot(chart: XyChart, size: { width: number; height: number }): Plot.P
   };
 }
 
-/** For the limit's label: the end of the line that marks keep furthest from, on the side away from the nearest. */
+/** Places the limit's label at the end of the line with the most free space, on the side away from the nearest mark. */
 function clearPlace(limit: number, marks: Line["points"], x: Scale, y: Scale): Plot.TextOptions {
   const gapAt = (end: number) => {
     const near = marks.filter((mark) => Math.abs(shareAlong(x, mark.x) - end) < LABEL_SHARE);

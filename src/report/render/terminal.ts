@@ -5,7 +5,7 @@ import { type Block, facts, firstOf, type Screen } from "../blocks.js";
 import { harmless, textTable } from "./text-table.js";
 
 const DEFAULT_WIDTH = 100;
-/** Narrower than this, wrapping harms more than it helps; wider, lines are hard to follow. */
+/** Text is wrapped within these widths: narrower lines break too often, and wider ones are hard to follow. */
 const WIDTHS = { least: 40, most: 120 };
 const MOST_CAVEATS = 4;
 const INDENT = "  ";

@@ -17,10 +17,10 @@ import { assumesSpread, startsCold } from "../run-job.js";
 import { simulate } from "../simulate.js";
 import type { Calibration, Coefficient, Simulator } from "../simulator.js";
 import { coefficientsAt, type Factor, factorsFor, labelsOf } from "./factors.js";
+import { distinctPoints, type FitPoint, prefillPoints, targetsOf } from "./fit-points.js";
 import { Fitter } from "./fitting.js";
-import { distinctPoints, type Observation, prefillPoints, targetsOf } from "./observations.js";
 
-/** Experts bring more freedom to the fit, so they must match clearly better. */
+/** A mixture of experts has more free parameters than a dense model, so it must fit clearly better to be chosen. */
 const HANDICAP = { dense: 1, experts: 1.25 };
 /** A setup that leaves one of these unstated is taken to share it with the points, if they all agree on it. */
 const INHERITED_KEYS = ["model", "gpu", "engine", "engine_version", "precision", "input_len", "output_len"];
@@ -38,7 +38,7 @@ export function calibrate(measurements: readonly Measurement[], context: Context
     ...fitWith(points, context, architecture, warmedUp),
     architecture,
   }));
-  const { factors, logs, observations, subjectOf } = minBy(
+  const { factors, logs, fitPoints, subjectOf } = minBy(
     fits,
     ({ loss, architecture }) => loss * HANDICAP[architecture],
   ) as (typeof fits)[number];
@@ -50,15 +50,15 @@ export function calibrate(measurements: readonly Measurement[], context: Context
   const simulator: Simulator = (asked) => {
     const setup: Setup = { ...setupOf(inherited), ...asked };
     const subject = subjectOf(setup);
-    if (!subject || !carriesOver(observations, subject)) return undefined;
+    if (!subject || !carriesOver(fitPoints, subject)) return undefined;
     if (ruleOut(setup, context) && !cellsThatRan.has(cellKey(setup))) return undefined;
     const requests = subject.job.requests ?? requestsLike(setup, points);
     return simulate(setup, { ...subject.job, requests }, coefficientsAt(factors, logs, subject));
   };
-  return { simulator, coefficients: describe(factors, logs, observations), points: points.length };
+  return { simulator, coefficients: describe(factors, logs, fitPoints), points: points.length };
 }
 
-type Subject = Pick<Observation, "job" | "hardware" | "profile" | "labels">;
+type Subject = Pick<FitPoint, "job" | "hardware" | "profile" | "labels">;
 
 function fitWith(points: readonly Point[], context: Context, architecture: Architecture, warmedUp: boolean) {
   const plainSubjectOf = (point: Point): Subject | undefined => {
@@ -85,15 +85,15 @@ function fitWith(points: readonly Point[], context: Context, architecture: Archi
     const reportedAcceptance = subject.job.reportedAcceptance ?? acceptanceLike(point, points);
     return { ...subject, job: { ...subject.job, reportedKvTokens, reportedAcceptance } };
   };
-  const observations = [...points, ...prefillPoints(context.interference ?? [], points)].flatMap((point) => {
+  const fitPoints = [...points, ...prefillPoints(context.interference ?? [], points)].flatMap((point) => {
     const subject = subjectOf(point);
     if (!subject) return [];
     const targets = targetsOf(point);
     const job = { ...subject.job, keepGaps: targets.some(({ metric }) => metric === "itl") };
     return { ...subject, point, job, targets, uses: coefficientsUsedBy(job) };
   });
-  const factors = factorsFor(observations);
-  return { ...new Fitter(observations, factors).fit(), factors, observations, subjectOf };
+  const factors = factorsFor(fitPoints);
+  return { ...new Fitter(fitPoints, factors).fit(), factors, fitPoints, subjectOf };
 }
 
 /** Factors on catalog figures carry over to other catalog figures; those fitted on fallback hardware only to the same names. */
@@ -173,7 +173,7 @@ function coefficientsUsedBy(job: Job): CoefficientName[] {
     requests_per_client: job.load.kind === "concurrency" && job.requests === undefined,
     length_spread: assumesSpread(job),
   };
-  return COEFFICIENT_NAMES.filter((name) => COEFFICIENTS[name].doubt > 0 && (conditions[name] ?? true));
+  return COEFFICIENT_NAMES.filter((name) => COEFFICIENTS[name].priorSd > 0 && (conditions[name] ?? true));
 }
 
 /** Each coefficient as all points share it, then as it is for each label that sets some of them apart. */

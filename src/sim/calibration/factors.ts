@@ -13,19 +13,19 @@ import {
   type CoefficientName,
   type Coefficients,
 } from "../cost/coefficients.js";
-import type { Observation } from "./observations.js";
+import type { FitPoint } from "./fit-points.js";
 
 /** The power to which a factor is raised on each coefficient. Rates fall when times rise. */
 type Powers = Readonly<Partial<Record<CoefficientName, number>>>;
 
 export interface Factor {
   readonly powers: Powers;
-  /** Of a factor that applies to every point: its one coefficient, or `overall` for all times together. */
+  /** Only a factor that applies to every point has a name: its one coefficient, or `overall` for all times together. */
   readonly name?: CoefficientName | "overall";
   /** Absent when it applies to every point. */
   readonly label?: string;
   /** The prior standard deviation of its logarithm. */
-  readonly doubt: number;
+  readonly priorSd: number;
 }
 
 const MEMORY: Powers = { weight_bandwidth: -1, expert_bandwidth: -1, kv_bandwidth: -1, activation_passes: 1 };
@@ -35,9 +35,9 @@ const PREFILL_HOST: Powers = { launch_ms: 1, request_ms: 1 };
 const LINK: Powers = { link_bandwidth: -1, all_reduce_ms: 1 };
 const EVERYTHING: Powers = { ...MEMORY, ...ARITHMETIC, ...HOST, ...LINK };
 
-type Doubts = readonly (readonly [Powers, doubt: number])[];
+type FactorPriors = readonly (readonly [Powers, priorSd: number])[];
 
-const FIRST_TOKEN: Doubts = [
+const FIRST_TOKEN: FactorPriors = [
   [PREFILL_HOST, 0.35],
   [{ delay_steps: 1 }, 0.5],
   [{ admission_lag: 1 }, 0.7],
@@ -45,11 +45,11 @@ const FIRST_TOKEN: Doubts = [
 ];
 
 /** Even with its size known, a fallback model's attention and cache may be several times off. */
-function fallbackModel(doubt: number): Doubts {
+function fallbackModel(priorSd: number): FactorPriors {
   return [
-    [{ ...MEMORY, ...ARITHMETIC }, doubt],
-    [HOST, doubt],
-    [ARITHMETIC, doubt],
+    [{ ...MEMORY, ...ARITHMETIC }, priorSd],
+    [HOST, priorSd],
+    [ARITHMETIC, priorSd],
     [{ kv_bandwidth: -1 }, 1],
     [{ attention_rate: -1 }, 1],
     [{ kv_capacity: 1 }, 1],
@@ -99,14 +99,14 @@ const LABEL_FACTORS = {
     [PREFILL_HOST, 0.12],
     [{ cold_start_ms: 1 }, 0.5],
   ],
-} satisfies Record<string, Doubts>;
-const OVERALL: Factor = { name: "overall", powers: EVERYTHING, doubt: 0.2 };
+} satisfies Record<string, FactorPriors>;
+const OVERALL: Factor = { name: "overall", powers: EVERYTHING, priorSd: 0.2 };
 
 const FORMAT_KNOBS = ["precision", "quantization", "kv_cache_dtype"];
 const LAYOUT_KNOBS = KNOWN_KNOBS.filter((knob) => /_(expert_parallel|dp_attention)$/.test(knob));
 
-/** Its model and its GPU, and then the others. A label's first word is its kind. */
-export function labelsOf(setup: Setup): Observation["labels"] {
+/** A point's labels, starting with its model and its GPU. A label's first word is its kind. */
+export function labelsOf(setup: Setup): FitPoint["labels"] {
   const cell = Object.entries(cellOf(setup)).sort(([a], [b]) => a.localeCompare(b));
   const words = (knobs: typeof cell) =>
     knobs.map(([knob, value]) => `${knob}=${value}`).join(" ") || "unstated";
@@ -123,10 +123,10 @@ export function labelsOf(setup: Setup): Observation["labels"] {
 }
 
 /** Each coefficient that some point uses, then the factors of each label that varies or stands for a guess. */
-export function factorsFor(subjects: readonly Observation[]): Factor[] {
+export function factorsFor(subjects: readonly FitPoint[]): Factor[] {
   const used = new Set(subjects.flatMap(({ uses }) => uses));
   const shared = COEFFICIENT_NAMES.filter((name) => used.has(name)).map(
-    (name): Factor => ({ name, powers: { [name]: 1 }, doubt: COEFFICIENTS[name].doubt }),
+    (name): Factor => ({ name, powers: { [name]: 1 }, priorSd: COEFFICIENTS[name].priorSd }),
   );
   const varies = (label: string) => subjects.some(({ labels }) => !labels.includes(label));
   const kinds = new Map<string, keyof typeof LABEL_FACTORS>();
@@ -141,7 +141,7 @@ export function factorsFor(subjects: readonly Observation[]): Factor[] {
     }
   }
   const own = [...kinds].flatMap(([label, kind]) =>
-    LABEL_FACTORS[kind].map(([powers, doubt]) => ({ powers, label, doubt })),
+    LABEL_FACTORS[kind].map(([powers, priorSd]) => ({ powers, label, priorSd })),
   );
   const hasEffect = ({ powers }: Factor) =>
     Object.keys(powers).some((name) => used.has(name as CoefficientName));

@@ -1,5 +1,5 @@
 /**
- * Minimises Σ ρ(log error / noise) + Σ ((log factor − its prior) / doubt)² by Levenberg-Marquardt, where
+ * Minimises Σ ρ(log error / noise) + Σ ((log factor − its prior) / priorSd)² by Levenberg-Marquardt, where
  * ρ is Student's loss, so that an outlier loses its pull. Every run of a point uses the same random numbers.
  * Slopes are taken per point and per coefficient; a factor's slope is a sum of those, and needs no simulation.
  */
@@ -10,18 +10,18 @@ import { median, sum } from "../../math/stats.js";
 import { COEFFICIENTS, type CoefficientName } from "../cost/coefficients.js";
 import { run } from "../run-job.js";
 import { appliesTo, coefficientsAt, type Factor } from "./factors.js";
-import { logErrors, type Observation } from "./observations.js";
+import { type FitPoint, logErrors } from "./fit-points.js";
 import { ONE_BURST, type Regime, regimesFor } from "./regimes.js";
 import { Slopes } from "./slopes.js";
 
 interface Fit {
-  /** Of each factor. */
+  /** The logarithm of each factor. */
   readonly logs: readonly number[];
   /** Where the prior of each factor is centred. */
   readonly priors: readonly number[];
-  /** ln(simulated / real), by observation and target. */
+  /** ln(simulated / real), by point and target. */
   readonly errors: readonly (readonly number[])[];
-  /** The part of the loss that each observation adds. */
+  /** The part of the loss that each point adds. */
   readonly misfits: readonly number[];
   readonly loss: number;
 }
@@ -32,7 +32,7 @@ const LONGEST_STEP = 0.7;
 const WORTHWHILE_GAIN = 0.03;
 const MOST_ROUNDS = 6;
 const FAR_OFF = Math.log(3);
-/** An observation with more loss than this, about one figure six deviations off, calls for another regime. */
+/** A point with more loss than this, about one figure six deviations off, calls for another regime. */
 const POOR_MISFIT = 6;
 /** The loss that a regime must save for each coefficient that it moves: prior odds of about 1 to 7. */
 const REGIME_PENALTY = 4;
@@ -44,7 +44,7 @@ function studentLoss(z: number): number {
   return STUDENT_DEGREES * Math.log1p((z * z) / STUDENT_DEGREES);
 }
 
-/** Its square is the loss. */
+/** A residual whose square is Student's loss, so that least squares minimises that loss. */
 function studentResidual(z: number): number {
   return Math.sign(z) * Math.sqrt(studentLoss(z));
 }
@@ -55,13 +55,13 @@ export class Fitter {
   private readonly noises: number[];
 
   constructor(
-    private readonly observations: readonly Observation[],
+    private readonly fitPoints: readonly FitPoint[],
     private readonly factors: readonly Factor[],
   ) {
-    this.noises = observations.flatMap(({ targets }) => targets.map(({ noise }) => noise));
+    this.noises = fitPoints.flatMap(({ targets }) => targets.map(({ noise }) => noise));
   }
 
-  /** The best fit found from the profile on. */
+  /** The best fit that is found by starting from the profile. */
   fit(): Fit {
     let fit = minBy(
       this.starts().map((start) => this.improve(start)),
@@ -73,9 +73,7 @@ export class Fitter {
       changes++
     ) {
       const from = fit;
-      const starts = regimesFor(this.observations, from.misfits).flatMap((regime) =>
-        this.enter(regime, from),
-      );
+      const starts = regimesFor(this.fitPoints, from.misfits).flatMap((regime) => this.enter(regime, from));
       const best = minBy(starts, ({ loss }) => loss);
       const rival = best && best.loss < from.loss ? this.improve(best) : from;
       if (rival.loss > from.loss * (1 - REGIME_GAIN)) break;
@@ -84,13 +82,13 @@ export class Fitter {
     return fit;
   }
 
-  /** The profile; and, where that is far off, the profile at another speed or with one burst for a benchmark. */
+  /** Starts from the profile. If that fits badly, it also tries another overall speed, and a benchmark of one burst. */
   private starts(): Fit[] {
     const zeros = this.factors.map(() => 0);
     const profile = this.evaluate(zeros, zeros);
     const errorIn = (isCounted: (metric: string) => boolean) =>
       median(
-        this.observations.flatMap(({ targets }, i) =>
+        this.fitPoints.flatMap(({ targets }, i) =>
           (profile.errors[i] ?? []).filter((_, t) => isCounted(targets[t]?.metric ?? "")),
         ),
       );
@@ -115,7 +113,8 @@ export class Fitter {
       const k = this.factors.findIndex((factor) => factor.name === name);
       if (k < 0) continue;
       logs[k] = (logs[k] as number) + Math.log(value / now[name]);
-      if (Math.abs(logs[k] - (priors[k] as number)) > (this.factors[k] as Factor).doubt) priors[k] = logs[k];
+      if (Math.abs(logs[k] - (priors[k] as number)) > (this.factors[k] as Factor).priorSd)
+        priors[k] = logs[k];
     }
     if (priors.every((prior, k) => prior === from.priors[k])) return [];
     const start = this.evaluate(logs, priors);
@@ -124,7 +123,7 @@ export class Fitter {
 
   private evaluate(logs: readonly number[], priors: readonly number[]): Fit {
     const errors = this.errorsAt(logs);
-    const misfits = this.observations.map(({ targets }, i) =>
+    const misfits = this.fitPoints.map(({ targets }, i) =>
       sum(targets.map(({ noise }, t) => studentLoss((errors[i]?.[t] ?? 0) / noise))),
     );
     const movedPriors = priors.filter((prior) => prior !== 0).length;
@@ -135,8 +134,8 @@ export class Fitter {
   private improve(start: Fit): Fit {
     let best = start;
     for (let round = 0; round < MOST_ROUNDS; round++) {
-      for (const observation of this.observations) {
-        this.slopes.refresh(observation, coefficientsAt(this.factors, best.logs, observation));
+      for (const fitPoint of this.fitPoints) {
+        this.slopes.refresh(fitPoint, coefficientsAt(this.factors, best.logs, fitPoint));
       }
       const from = best;
       const whole = this.step(from);
@@ -152,8 +151,8 @@ export class Fitter {
 
   /** The best fit of the errors as the known slopes extend them, which takes no simulation until it is checked. */
   private step({ logs, priors, errors }: Fit): Fit {
-    const rows = this.observations
-      .flatMap((observation) => this.rowsOf(observation))
+    const rows = this.fitPoints
+      .flatMap((fitPoint) => this.rowsOf(fitPoint))
       .map((row, i) => row.map((slope) => slope / (this.noises[i] as number)));
     const scores = errors.flat().map((error, i) => error / (this.noises[i] as number));
     // While most points are far off, none of them is an outlier.
@@ -175,7 +174,9 @@ export class Fitter {
         const bend = z === 0 ? 1 : z / (1 + (z * z) / STUDENT_DEGREES) / studentResidual(z);
         return (rows[i] as number[]).map((slope) => slope * bend);
       }),
-      ...this.factors.map(({ doubt }, k) => this.factors.map((_, column) => (column === k ? 1 / doubt : 0))),
+      ...this.factors.map(({ priorSd }, k) =>
+        this.factors.map((_, column) => (column === k ? 1 / priorSd : 0)),
+      ),
     ];
     return this.evaluate(
       fitLeastSquares(residuals, logs, { jacobian, maxIterations: 3, maxStep: LONGEST_STEP }),
@@ -184,26 +185,26 @@ export class Fitter {
   }
 
   private pulls(logs: readonly number[], priors: readonly number[]): number[] {
-    return this.factors.map(({ doubt }, k) => ((logs[k] as number) - (priors[k] as number)) / doubt);
+    return this.factors.map(({ priorSd }, k) => ((logs[k] as number) - (priors[k] as number)) / priorSd);
   }
 
   private errorsAt(logs: readonly number[]): number[][] {
     const key = logs.join();
     const errors =
       this.simulated.get(key) ??
-      this.observations.map((observation) =>
-        logErrors(observation.targets, run(observation.job, coefficientsAt(this.factors, logs, observation))),
+      this.fitPoints.map((fitPoint) =>
+        logErrors(fitPoint.targets, run(fitPoint.job, coefficientsAt(this.factors, logs, fitPoint))),
       );
     this.simulated.set(key, errors);
     return errors;
   }
 
-  /** The slope of each of an observation's errors along each factor. */
-  private rowsOf(observation: Observation): number[][] {
-    const byCoefficient = this.slopes.of(observation);
-    const rows = observation.targets.map(() => this.factors.map(() => 0));
+  /** The slope of each of a point's errors along each factor. */
+  private rowsOf(fitPoint: FitPoint): number[][] {
+    const byCoefficient = this.slopes.of(fitPoint);
+    const rows = fitPoint.targets.map(() => this.factors.map(() => 0));
     this.factors.forEach((factor, k) => {
-      if (!appliesTo(factor, observation.labels)) return;
+      if (!appliesTo(factor, fitPoint.labels)) return;
       for (const [name, power] of Object.entries(factor.powers)) {
         byCoefficient?.get(name)?.forEach((slope, t) => {
           ((rows[t] as number[])[k] as number) += power * slope;

@@ -9,15 +9,15 @@ import { numberAt } from "../../domain/point.js";
 import { achievedRateOf, isSaturated } from "../../judge/saturation.js";
 import type { Coefficients } from "../cost/coefficients.js";
 import type { Deployment } from "../cost/deployment.js";
-import type { Observation } from "./observations.js";
+import type { FitPoint } from "./fit-points.js";
 
 export interface Regime {
-  /** What some coefficients would be for the observation that suggests it. */
+  /** What some coefficients would be for the point that suggests it. */
   readonly values: Partial<Coefficients>;
-  readonly shownBy: Observation;
+  readonly shownBy: FitPoint;
 }
 
-/** Requests to a client. Values below 1 count as 1, so small steps do not leave this regime. */
+/** `requests_per_client` for a benchmark of one burst. Values below 1 count as 1, so small steps of the fit stay there. */
 export const ONE_BURST = 0.75;
 
 const BENCHMARK_KINDS: readonly Regime["values"][] = [
@@ -39,12 +39,12 @@ const LEAST_KV_SHARE = 0.35;
 /** A rate or a batch that comes this close to a ceiling is taken to have met it. */
 const NEARLY_EQUAL = 0.12;
 
-/** `misfits` says how badly each observation is matched so far. */
-export function regimesFor(observations: readonly Observation[], misfits: readonly number[]): Regime[] {
-  const misfitOf = (observation: Observation) => misfits[observations.indexOf(observation)] ?? 0;
-  const worst = maxBy(observations, misfitOf) as Observation;
+/** `misfits` says how badly each point is matched so far. */
+export function regimesFor(fitPoints: readonly FitPoint[], misfits: readonly number[]): Regime[] {
+  const misfitOf = (fitPoint: FitPoint) => misfits[fitPoints.indexOf(fitPoint)] ?? 0;
+  const worst = maxBy(fitPoints, misfitOf) as FitPoint;
   const regimes = BENCHMARK_KINDS.map((values) => ({ values, shownBy: worst }));
-  const queued = observations.filter(holdsRequestsBack);
+  const queued = fitPoints.filter(holdsRequestsBack);
   const shownBy = maxBy(queued, misfitOf);
   if (!shownBy) return regimes;
 
@@ -59,7 +59,7 @@ export function regimesFor(observations: readonly Observation[], misfits: readon
     regimes.push({ values: { sequence_slots: slots / deployment.maxSeqs }, shownBy });
   }
   // A slow API server would cap every cell, so one cell's queue is not enough to suspect it.
-  const sharesCeiling = (other: Observation) =>
+  const sharesCeiling = (other: FitPoint) =>
     cellKey(other.job.deployment.setup) !== cellKey(deployment.setup) &&
     Math.abs(rateOf(other) / rateOf(shownBy) - 1) < NEARLY_EQUAL;
   if (queued.some(sharesCeiling)) {
@@ -73,22 +73,22 @@ export function regimesFor(observations: readonly Observation[], misfits: readon
 
 const ranksOf = ({ replicas, ranks }: Deployment) => replicas * ranks;
 
-/** Requests/s of one rank. */
-function rateOf({ point, job: { deployment } }: Observation): number {
+/** The requests/s that one data-parallel rank served. */
+function rateOf({ point, job: { deployment } }: FitPoint): number {
   return (achievedRateOf(point) ?? 0) / ranksOf(deployment);
 }
 
 /** Requests decoding at once in one rank, by Little's law. */
-function runningIn(observation: Observation): number {
-  const { point, job } = observation;
+function runningIn(fitPoint: FitPoint): number {
+  const { point, job } = fitPoint;
   const tpotMs = numberAt(point, "tpot_mean_ms") ?? numberAt(point, "tpot_p50_ms") ?? 0;
-  return (rateOf(observation) * tpotMs * job.workload.outputLen) / 1000;
+  return (rateOf(fitPoint) * tpotMs * job.workload.outputLen) / 1000;
 }
 
-function holdsRequestsBack(observation: Observation): boolean {
-  const { load, deployment } = observation.job;
-  if (load.kind === "rate" && !isSaturated(observation.point)) return false;
+function holdsRequestsBack(fitPoint: FitPoint): boolean {
+  const { load, deployment } = fitPoint.job;
+  if (load.kind === "rate" && !isSaturated(fitPoint.point)) return false;
   const offered = load.kind === "concurrency" ? load.value / ranksOf(deployment) : Number.POSITIVE_INFINITY;
-  const running = runningIn(observation);
+  const running = runningIn(fitPoint);
   return running > 0 && running < HELD_BACK * Math.min(offered, deployment.maxSeqs);
 }

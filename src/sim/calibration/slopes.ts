@@ -1,5 +1,5 @@
 /**
- * How an observation's errors change with the logarithm of each coefficient.
+ * How a point's errors change with the logarithm of each coefficient.
  *
  * Most coefficients act only through the time of a step. So steps are sorted into a few kinds, one simulation finds
  * what slowing each kind does, and the cost model says how much each coefficient slows a typical step of that kind.
@@ -11,9 +11,9 @@ import type { Worker } from "../cost/deployment.js";
 import { rooflineCost, type StepCost } from "../cost/step-cost.js";
 import type { Job } from "../job.js";
 import { run } from "../run-job.js";
-import { logErrors, type Observation } from "./observations.js";
+import { type FitPoint, logErrors } from "./fit-points.js";
 
-/** Wide enough to see past the roughness of a simulation, in which a request moves by whole steps. */
+/** The finite difference must be wide, because a simulation is not smooth: requests move by whole steps. */
 const PROBE = 0.2;
 /** The coefficients that act outside a step. Those that change which requests meet are rougher still. */
 const OWN_PROBES: Partial<Record<CoefficientName, number>> = {
@@ -38,27 +38,26 @@ const NOTICEABLE_USE = 0.05;
 
 type Step = Parameters<StepCost["stepMs"]>;
 
-/** 0 only decodes, 1 has one prompt, and 2 has several, as in a burst. */
+/** The kinds of step: kind 0 only decodes, kind 1 has one prompt, and kind 2 has several, as in a burst. */
 const kindOf = (sequences: number, decoders: number) => Math.min(2, sequences - decoders);
 
 export class Slopes {
-  private readonly known = new Map<Observation, { at: Coefficients; slopes: Map<string, number[]> }>();
+  private readonly known = new Map<FitPoint, { at: Coefficients; slopes: Map<string, number[]> }>();
 
-  /** By coefficient, and then by target. */
-  of(observation: Observation): ReadonlyMap<string, readonly number[]> | undefined {
-    return this.known.get(observation)?.slopes;
+  /** A point's slopes: for each coefficient, one for each target. */
+  of(fitPoint: FitPoint): ReadonlyMap<string, readonly number[]> | undefined {
+    return this.known.get(fitPoint)?.slopes;
   }
 
-  refresh(observation: Observation, at: Coefficients): void {
-    const before = this.known.get(observation)?.at;
+  refresh(fitPoint: FitPoint, at: Coefficients): void {
+    const before = this.known.get(fitPoint)?.at;
     const holds = (name: CoefficientName) =>
       before && Math.abs(Math.log(at[name] / before[name])) < SLOPES_HOLD_FOR;
-    if (!observation.uses.every(holds))
-      this.known.set(observation, { at, slopes: slopesAt(observation, at) });
+    if (!fitPoint.uses.every(holds)) this.known.set(fitPoint, { at, slopes: slopesAt(fitPoint, at) });
   }
 }
 
-function slopesAt({ job: whole, targets, uses }: Observation, at: Coefficients): Map<string, number[]> {
+function slopesAt({ job: whole, targets, uses }: FitPoint, at: Coefficients): Map<string, number[]> {
   const job: Job = { ...whole, sample: "rough" };
   const { base, kinds } = watchedRun(job, at);
   const errors = logErrors(targets, base);

@@ -1,12 +1,12 @@
 /**
  * What first principles leave open. Profile values are round figures, chosen once for all of the public
- * benchmark tables together; calibration moves each by a factor, of which `doubt` is the prior standard
- * deviation of the logarithm. One without doubt is never moved, because others can stand in for it.
+ * benchmark tables together; calibration moves each by a factor, of which `priorSd` is the prior standard
+ * deviation of the logarithm. One with a `priorSd` of 0 is never moved, because others can stand in for it.
  */
 import { mapValues } from "es-toolkit";
 
-function define(profile: number, doubt: number, unit: string, meaning: string) {
-  return { profile, doubt, unit, meaning };
+function define(profile: number, priorSd: number, unit: string, meaning: string) {
+  return { profile, priorSd, unit, meaning };
 }
 
 const OF_PEAK = "share of peak";

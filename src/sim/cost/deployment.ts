@@ -66,12 +66,12 @@ function workerOn(setup: Setup, model: ModelSpec, gpu: GpuSpec, length: number, 
     weightBytes: weightBytesOf(setup, model),
     denseTflops: peakTflops(gpu, denseFormatOf(setup, model)),
     expertTflops: peakTflops(gpu, weightFormatOf(setup, model)),
-    /** Of one token on one GPU. */
+    /** The bytes that one token takes in the cache of one GPU. */
     kvBytesPerToken: kvBytesPerToken(setup, model, length),
-    /** These two are on one GPU of each of the pipeline's stages, summed. */
+    /** The bytes read per token, and the state's bytes, are summed over one GPU from each pipeline stage. */
     readBytesPerToken: cacheBytes(setup, model, (kind) => shareRead(kind, length)),
     stateBytes: stateBytes(setup, model),
-    /** Of one rank, as is the cache. */
+    /** The limit on sequences applies to one data-parallel rank. The cache's size is per rank too. */
     maxSeqs,
     tokenBudget,
     ...kvCacheOf(setup, model, gpu, length, { tokenBudget, maxSeqs }),
@@ -80,7 +80,7 @@ function workerOn(setup: Setup, model: ModelSpec, gpu: GpuSpec, length: number, 
     draftLayers: draftLayers(setup),
     eager: setup.enforce_eager ?? !traits.hasGraphs,
     mixesSteps: traits.mixesSteps,
-    /** A connector that looks at every token, which one that only hands prompts on does not. */
+    /** Whether its connector inspects every token. One that only hands prompts to a decode worker does not. */
     connector: offloads(setup) || (!isPaired && hasConnector(setup)),
     isPaired,
   };

@@ -18,7 +18,7 @@ export interface Hardware {
 /** A step of a dense model slows evenly as the batch grows; one of experts slows quickly at first, then hardly. */
 export type Architecture = "dense" | "experts";
 
-/** In all, and used by one token. */
+/** The model's parameters in all, and those that one token uses. */
 const TYPICAL_PARAMETERS = { dense: [8e9, 8e9], experts: [32e9, 4e9] } as const;
 const ACTIVE_EXPERTS = 8;
 const TYPICAL_GPU = findGpu("H100") as GpuSpec;

@@ -7,12 +7,12 @@ export interface Sampling {
   /** Whether the request with this number is among those timed. */
   counts(request: number): boolean;
   readonly ttftFactor: number;
-  /** These two are spent outside the engine, on the network and in the tokeniser. */
+  /** Time outside the engine, on the network and in the tokeniser: a fixed part, and a part per prompt token. */
   readonly fixedMs: number;
   readonly msPerPromptToken: number;
   /** A first token reaches its client late by this many of the request's gaps between tokens. */
   readonly delayTokens: number;
-  /** The first so many requests wait this long for a cold server. */
+  /** On a cold server, the first `requests` requests each wait `ms` longer. */
   readonly cold: { readonly requests: number; readonly ms: number };
 }
 

@@ -34,7 +34,7 @@ interface Traffic {
   readonly keepGaps?: boolean;
   /** For each request, the steps that yield its output. Without speculation, one for each token. */
   readonly outputSteps?: Int32Array;
-  /** The schedule's, if they are known already. */
+  /** The schedule's shared prefixes, if they have been worked out already. */
   readonly shared?: SharedPrefixes;
 }
 
@@ -111,7 +111,7 @@ function prime(schedulers: readonly Scheduler[], { count, primers = [] }: Schedu
   });
 }
 
-// These two are plain loops because they run at every event.
+// The next two functions use plain loops, because they run at every event.
 function firstToFinish(schedulers: readonly Scheduler[]): Scheduler {
   let first = schedulers[0] as Scheduler;
   for (let i = 1; i < schedulers.length; i++) {

@@ -6,13 +6,13 @@ import { sum } from "../../math/stats.js";
 const GAP_SAMPLES = 600;
 
 export class Ledger {
-  /** These three are on the run's clock. A request that was refused keeps a `doneMs` of 0. */
+  /** When each request was sent, got its first token and ended, in simulated time. A request that was refused keeps a `doneMs` of 0. */
   readonly sentMs: Float64Array;
   readonly firstTokenMs: Float64Array;
   readonly doneMs: Float64Array;
   /** Output tokens that a request had when it was last preempted. */
   readonly generated: Int32Array;
-  /** For `Decoders`. */
+  /** `Decoders` keeps its columns here, and explains them. */
   readonly offsets: Float64Array;
   readonly lastSteps: Float64Array;
   /** Requests that have just left a scheduler. */
@@ -23,7 +23,7 @@ export class Ledger {
   readonly waitedMs = { "sequence slots": 0, "token budget": 0, "KV memory": 0 };
   preemptions = 0;
   promptTokens = 0;
-  /** Found on the GPU, and found on the host. */
+  /** Prompt tokens that were found cached on the GPU, and in the host tier. */
   promptTokensCached = 0;
   promptTokensLoaded = 0;
 
@@ -36,7 +36,7 @@ export class Ledger {
     keepGaps: boolean,
   ) {
     const count = outputSteps.length;
-    // One allocation costs a fraction of several.
+    // The columns share one buffer, because one allocation is much faster than several.
     const columns = new Float64Array(6 * count);
     const column = (index: number) => columns.subarray(index * count, (index + 1) * count);
     this.sentMs = column(0);

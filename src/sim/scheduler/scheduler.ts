@@ -50,7 +50,7 @@ export class Scheduler {
   /** Requests that this step prefills. All but perhaps the last complete in it. */
   private readonly prefilling: number[] = [];
   private prefillCount = 0;
-  /** Tokens that the last of them will still owe. */
+  /** Prompt tokens that the last of those requests has left to compute after this step. */
   private owed = 0;
   private tokens = 0;
   private cachedTokens = 0;
@@ -138,7 +138,7 @@ export class Scheduler {
     return (this.schedule.inputLen[request] as number) + (this.ledger.generated[request] as number);
   }
 
-  /** It starts at `busyUntilMs`. */
+  /** Schedules the next run of steps, which starts at `busyUntilMs`. */
   private startRun(): void {
     const { decoders, cache } = this;
     const { step } = decoders;

@@ -1,9 +1,9 @@
 /** Which requests of a schedule share which stretches of prompt. */
 import type { Schedule } from "../../domain/workload.js";
 
-/** A stretch of prompt with one history before it, which the same requests all have in full. */
+/** A stretch of prompt that a set of requests share in full, along with all that comes before it. */
 export interface Segment {
-  /** From 0. */
+  /** Segments are numbered from 0. */
   readonly id: number;
   /** Its place in the prompt, in tokens. */
   readonly from: number;

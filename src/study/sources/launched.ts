@@ -11,7 +11,7 @@ import { requireWorkload, workloadFor } from "../subject.js";
 import type { TrialSource } from "../trial-source.js";
 import { DEFAULT_SOURCE, launchOnRestart, REAL_SERVERS } from "./defaults.js";
 
-/** Each is loaded only when it is used. */
+/** A launcher's code is loaded only when it is used. */
 const LAUNCHERS = {
   kubernetes: async () => (await import("../../launch/kubernetes/measurer.js")).kubernetesMeasurer,
   local: async () => (await import("../../launch/local/measurer.js")).checkedLocalMeasurer,

@@ -16,7 +16,7 @@ import type { Context } from "../../domain/study-context.js";
 import { type Random, seededRandom } from "../../math/random.js";
 import { profileSimulator, whyNotSimulated } from "../../sim/profile.js";
 
-/** All invented, at sizes like the gaps between simulators and real servers. Shares of the step time. */
+/** Slowdowns, as shares of the step time. They are invented, at sizes like the errors of real simulators. */
 const SLOWER = {
   always: 0.12,
   /** Workers wait for each other's Python, so eager mode and connectors cost more the higher the TP. */
@@ -27,7 +27,7 @@ const SLOWER = {
   /** The clock drops as the load rises. */
   perDoublingOfLoad: 0.02,
 };
-/** Standard deviations of log factors: of each TP size and each cell for good, and of each trial and request. */
+/** Standard deviations of log slowdowns. Those of a TP size and a cell are fixed; a trial and a request draw anew. */
 const CHANCE = { tp: 0.08, cell: 0.02, trial: 0.01, request: 0.08 };
 const STALL = { share: 0.01, meanMs: 150 };
 const STARTUP_SECONDS = 180;

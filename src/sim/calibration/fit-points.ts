@@ -32,7 +32,7 @@ export interface Target {
 }
 
 /** A measured point, ready to be simulated and compared. */
-export interface Observation {
+export interface FitPoint {
   readonly point: Point;
   readonly job: Job;
   readonly targets: readonly Target[];
