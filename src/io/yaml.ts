@@ -56,9 +56,6 @@ export function parseYaml(text: string, path: string): Yaml {
   const lineCounter = new LineCounter();
   const lineAt = (offset: number) => lineCounter.linePos(offset).line;
   const refuse = (offset: number, problem: string) => new InputError(`${path}:${lineAt(offset)}: ${problem}`);
-  const fence = /^```/m.exec(plain);
-  if (fence)
-    throw refuse(fence.index, "this is a Markdown fence, not YAML; remove the lines that start with ```");
   try {
     const document = parseDocument(plain, {
       lineCounter,
@@ -68,6 +65,9 @@ export function parseYaml(text: string, path: string): Yaml {
       logLevel: "error",
     });
     const [error] = document.errors;
+    const fence = error && /^```/m.exec(plain);
+    if (fence)
+      throw refuse(fence.index, "this is a Markdown fence, not YAML; remove the lines that start with ```");
     if (error) {
       const cause = error.code === "MULTIPLE_DOCS" ? "The file holds several documents" : error.message;
       throw refuse(error.pos[0], `${cause}; ${REMEDIES[error.code] ?? "check the YAML there"}`);

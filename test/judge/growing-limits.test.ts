@@ -6,7 +6,11 @@ import { judge } from "../../src/judge/judge.js";
 /** 400 ms for a prompt of 1,000 tokens, and 700 ms for one of 4,000. */
 const SLO = parseSlo("ttft_p95<300+0.1/token");
 
-function resultOf(ttftMs, inputLen, point = {}) {
+/** Each request stands for 30 alike, so that two are enough to prove a p95. */
+const many = (values) => values?.flatMap((value) => Array(30).fill(value));
+
+function resultOf(times, lengths, point = {}) {
+  const [ttftMs, inputLen] = [many(times), many(lengths)];
   const timings = { ttftMs, tpotMs: ttftMs, e2eMs: ttftMs, inputLen };
   return judge([{ point: { ...summarise(timings), ...point }, timings }], SLO).result;
 }
