@@ -27,14 +27,10 @@ const symptoms: readonly known.Symptom[] = [
     ),
   ],
   [
-    /Insufficient space in \S+ for CPU KV offload/,
-    known.outOfMemory(
-      "The host cache lives in /dev/shm; lower kv_offloading_size, or enlarge that (in a pod, by its limit on memory).",
-    ),
-  ],
-  [
     /Insufficient space in/,
-    known.outOfMemory("Enlarge /dev/shm: --shm-size for Docker, or its sizeLimit in a pod template."),
+    known.outOfMemory(
+      "Enlarge /dev/shm (--shm-size for Docker; in a pod, its sizeLimit and the limit on memory), or lower kv_offloading_size if a host cache lives there.",
+    ),
   ],
   [/must be divisible by tensor parallel size/, known.CANNOT_SPLIT],
   [

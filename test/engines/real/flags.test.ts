@@ -4,13 +4,14 @@ import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
 import { KNOBS } from "../../../src/domain/knobs.js";
-import { USUAL_DEFAULTS } from "../../../src/engines/engine.js";
+import { AUTO_CONTEXT, USUAL_DEFAULTS } from "../../../src/engines/engine.js";
 import { processesOf } from "../../../src/engines/processes.js";
 import { readSettings } from "../../../src/engines/read-flags.js";
 import { ENGINES as KNOWN } from "../../../src/engines/registry.js";
 import { CONNECTOR_NAMES, SIDE_PORTS } from "../../../src/engines/vllm/connectors.js";
 import { batchDefaults } from "../../../src/engines/vllm/traits.js";
 import { exportDeployment } from "../../../src/export/export.js";
+import { installedRelease } from "../../../src/launch/runner/installed.js";
 import { closed, findingsOf } from "../../report/findings.js";
 import { ENGINES, hasEngines, isolated, MODEL, STANDIN } from "../../support/real-engines.js";
 
@@ -47,6 +48,7 @@ const SHARED = [
 const OWN = {
   vllm: [
     ...CONNECTOR_NAMES.map((kv_connector) => ({ kv_connector })),
+    { max_model_len: AUTO_CONTEXT },
     { kv_connector: "lmcache", kv_offloading_size: 8 },
     { "compilation_config.cudagraph_mode": "PIECEWISE", speculative_config: "none", async_scheduling: false },
   ],
@@ -103,7 +105,7 @@ describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
         "answers.json",
       ]);
       expect(asked.exitCode, asked.stderr).toBe(0);
-      const { parsed, flags, texts, batches, compileKeys } = JSON.parse(
+      const { parsed, flags, texts, batches, shares, compileKeys } = JSON.parse(
         readFileSync(join(site.cwd, "answers.json"), "utf8"),
       );
 
@@ -126,6 +128,11 @@ describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
       expect.soft(differing).toEqual([]);
       for (const { name, memoryGb, ...limits } of batches ?? [])
         expect.soft(batchDefaults({ name, memoryGb })).toEqual(limits);
+      const engine_version = await installedRelease({ kind, command: [join(STANDIN, "bin/python3")] }, ".");
+      expect.soft(engine_version).toBe({ vllm: "0.35.0", sglang: "1.0.1" }[kind]);
+      const shareWith = (isOn) =>
+        engine.traits.memory({ engine_version, enable_extensible_kv_cache: isOn }).share;
+      if (shares) expect.soft([undefined, false].map(shareWith)).toEqual(shares);
 
       const names = flags.flatMap((flag) => flag.names);
       const long = names.filter((name) => /^--(?!no-|help$)/.test(name)).map((name) => name.slice(2));

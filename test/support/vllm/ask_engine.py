@@ -21,6 +21,7 @@ SOURCES = {
         *("config", "engine", "compilation", "platforms", "transformers_utils/config.py", "v1/core", "v1/engine"),
         *("v1/executor", "v1/metrics", "v1/spec_decode/metrics.py", "v1/worker/utils.py", "v1/utils.py", "envs.py"),
         *("distributed/kv_transfer", "model_executor/models/config.py", "entrypoints/serve"),
+        "distributed/device_communicators/shm_broadcast.py",
     ],
     "sglang": [
         *("srt/arg_groups", "srt/observability", "srt/managers/scheduler.py", "srt/entrypoints/engine.py"),
@@ -47,7 +48,7 @@ def texts_of(engine):
 def vllm():
     import standin_platform
     from vllm import envs
-    from vllm.config import SpeculativeConfig
+    from vllm.config import CacheConfig, SpeculativeConfig
     from vllm.engine.arg_utils import EngineArgs
     from vllm.entrypoints.cli.serve import ServeSubcommand
     from vllm.usage.usage_lib import UsageContext
@@ -70,7 +71,8 @@ def vllm():
 
     gpus = [("L4", 24), ("L40S", 48), ("A100 80GB", 80), ("H100", 80), ("H200", 141), ("B200", 180)]
     facts = {"batches": [batch_defaults(*gpu) for gpu in gpus], "compileKeys": list(envs.compile_factors())}
-    return parser, parse, facts
+    caches = [CacheConfig(enable_extensible_kv_cache=is_on) for is_on in (True, False)]
+    return parser, parse, {**facts, "shares": [cache.resolved_gpu_memory_utilization for cache in caches]}
 
 
 def sglang():
