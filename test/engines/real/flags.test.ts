@@ -166,9 +166,10 @@ describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
       expect.soft(alternatives.filter((pattern) => !inSource(pattern))).toEqual([]);
       expect.soft(texts.some((text) => kvTokens(text) === 1)).toBe(true);
 
-      const metrics = Object.values(engine.metrics).map(([newest]) =>
-        newest.replace(/\{.*|_total$|_total\{.*|_count$/, ""),
-      );
+      // vLLM's count of HTTP requests comes from a library, prometheus_fastapi_instrumentator.
+      const metrics = Object.values(engine.metrics)
+        .map(([newest]) => newest.replace(/\{.*|_total$|_total\{.*|_count$/, ""))
+        .filter((name) => name !== "http_requests");
       expect
         .soft(metrics.filter((name) => !texts.includes(name) && !texts.includes(`${name}_total`)))
         .toEqual([]);
