@@ -1,8 +1,11 @@
 /** What the run leaves open, each with the command that would settle it. */
+import { cellKey } from "../../domain/cell.js";
 import { formatLoad, formatPercent, shellLine } from "../../domain/phrases.js";
 import { loadOf, loadValueOf, type Point, partOf, setupOf, statesGpus } from "../../domain/point.js";
 import { DEFAULT_ENGINE, engineNameOf } from "../../engines/registry.js";
+import { divergenceFault } from "../../judge/divergence.js";
 import type { Ranked } from "../../search/types.js";
+import { rejectionsOf } from "../../store/answers.js";
 import type { Comparison } from "../analysis/baseline.js";
 import { deploymentOf } from "../analysis/deployment.js";
 import type { Findings } from "../analysis/findings.js";
@@ -109,6 +112,10 @@ function lowerLoad(miss: Ranked, findings: Findings): Unknown | undefined {
   const [load, lowest] = [loadOf(miss.point), curveOf(miss, findings)[0]?.load];
   if (!load || load.kind === "all-at-once" || !lowest || miss.evidence === "simulated") return undefined;
   if (load.kind === "concurrency" && lowest <= 1) return undefined;
+  // No lower load would mend a cell's answers.
+  const { trials, slo, study } = findings;
+  if (divergenceFault(miss.repeats, slo) || rejectionsOf(trials, slo, study).has(cellKey(miss.point)))
+    return undefined;
   const setup = atLoad(miss.point, load.kind, lowest / 2);
   const what = `Whether ${tell(miss.point, findings)} holds below ${formatLoad(atLoad(miss.point, load.kind, lowest))}, the lowest load tried`;
   return { what, remedy: `To try ${formatLoad(setup)}`, setup };
