@@ -1,0 +1,5 @@
+"""SGLang's HTTP server imports this package, and needs it only for audio."""
+
+
+def available_formats():
+    return {}
