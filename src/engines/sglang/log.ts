@@ -24,7 +24,7 @@ export const log: LogMessages = {
   wrappers: [
     [/Capture cuda graph failed/, known.crash("Lower mem_fraction_static, or try enforce_eager.")],
     [
-      /Received sigquit from a child process/,
+      /Received sigquit from a child process|scheduler died during initialization/,
       known.crash(
         "A scheduler ended with no error of its own, as when Linux kills it for want of host memory; see dmesg.",
       ),
