@@ -10,6 +10,7 @@ import { RUNNER_SCRIPT } from "../launcher.js";
 import { statedDevices } from "../runner/gpus.js";
 import { coresFor } from "../runner/hardware-check.js";
 import type { Mailbox } from "../runner/mailbox.js";
+import { givesCpusWithGpus } from "./slurm-commands.js";
 
 const DEFAULT_GPU_REQUEST = "--gres=gpu:{gpus}";
 
@@ -18,7 +19,7 @@ const RESERVED_FLAG =
   /^(?:--(?:job-name|output|error|array|wait|wrap|requeue|clusters?|test-only)(?:=|$)|-[JoeaWM])/;
 
 /** With any of these, the user has said how many CPUs a job gets. */
-const CPU_FLAG = /^(?:--(?:cpus-per-(?:task|gpu)|mincpus|exclusive)(?:=|$)|-c)/;
+const CPU_FLAG = /^(?:--(?:cpus-per-(?:task|gpu)|exclusive)(?:=|$)|-c)/;
 
 export function checkLauncher(launcher: LauncherConfig, engine: EngineConfig): void {
   const reserved = launcher.sbatch_args?.find((arg) => RESERVED_FLAG.test(arg));
@@ -52,20 +53,31 @@ export function sbatchArgs(launcher: LauncherConfig, cell: Setup, mailbox: Mailb
   const filled = (word: string) =>
     word.replaceAll("{gpus}", String(gpusOf(cell))).replaceAll("{gpu}", () => cell.gpu ?? "");
   const output = outputPathOf(mailbox).replaceAll("%", "%%");
-  const gpuFlags = gpu_request.match(/\S+/g) ?? [];
-  const asksForCpus = gpuFlags.length > 0 && ![...gpuFlags, ...sbatch_args].some((arg) => CPU_FLAG.test(arg));
   return [
     ...["--nodes=1", "--ntasks=1"],
-    // A job gets one CPU by default. Unlike --cpus-per-task, this keeps a site's larger default for each GPU.
-    ...(asksForCpus ? [`--mincpus=${coresFor(cell)}`] : []),
     ...(partition === undefined ? [] : [`--partition=${filled(partition)}`]),
     ...(account === undefined ? [] : [`--account=${account}`]),
     ...(time === undefined ? [] : [`--time=${Math.max(1, Math.ceil(durationMs(time) / 60_000))}`]),
-    ...gpuFlags.map(filled),
+    ...(gpu_request.match(/\S+/g) ?? []).map(filled),
     ...sbatch_args.map(filled),
     // slotune submits a lost job again itself, and a requeued twin would measure the trial twice.
     ...["--no-requeue", `--output=${output}`, `--error=${output}`],
   ];
+}
+
+/**
+ * A job gets one CPU unless it asks. One with GPUs asks for the cores that it needs, unless the user has given a number or the
+ * site has a default for each GPU, which this flag would replace.
+ */
+export async function cpuArgs(
+  args: readonly string[],
+  { gpu_request }: LauncherConfig,
+  cell: Setup,
+): Promise<string[]> {
+  if (gpu_request === "" || args.some((arg) => CPU_FLAG.test(arg))) return [];
+  const partition = [...` ${args.join(" ")}`.matchAll(/ (?:--partition[= ]|-p ?)(\S+)/g)].at(-1)?.[1];
+  const hasDefault = await givesCpusWithGpus(partition ?? process.env.SBATCH_PARTITION);
+  return hasDefault ? [] : [`--cpus-per-task=${coresFor(cell)}`];
 }
 
 /** The set-up lines are shell by design. The engine's words are not in here: the runner reads them from its mailbox. */

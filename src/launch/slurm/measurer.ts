@@ -6,7 +6,7 @@ import type { LiveOptions } from "../launcher.js";
 import { queuedMeasurer } from "../queued.js";
 import { failure } from "../runner/diagnose.js";
 import { SlurmJob, tooLarge } from "./job.js";
-import { checkLauncher, jobScript, sbatchArgs } from "./job-script.js";
+import { checkLauncher, cpuArgs, jobScript, sbatchArgs } from "./job-script.js";
 import { Scheduler } from "./slurm-commands.js";
 
 export function slurmMeasurer(options: LiveOptions & { readonly launcher: LauncherConfig }): Measurer {
@@ -18,7 +18,8 @@ export function slurmMeasurer(options: LiveOptions & { readonly launcher: Launch
     attach: (mailbox) => new SlurmJob(mailbox, cluster),
     async submit({ mailbox }, cell, signal) {
       const [args, script] = [sbatchArgs(launcher, cell, mailbox), jobScript(launcher, cwd, mailbox)];
-      const submission = await cluster.scheduler.submit(mailbox.name, args, script, signal);
+      const cpus = await cpuArgs(args, launcher, cell);
+      const submission = await cluster.scheduler.submit(mailbox.name, [...cpus, ...args], script, signal);
       if (submission.kind === "accepted") return undefined;
       if (submission.kind === "too-large") return tooLarge(submission.message);
       return failure("infrastructure", `Slurm did not take the job: ${submission.message}.`);

@@ -47,6 +47,15 @@ async function run(program: string, args: readonly string[], input = "", signal?
   return result;
 }
 
+/** Whether DefCpuPerGPU is set for the cluster, or for the partition (the default one, if none is named). False where scontrol does not say. */
+export async function givesCpusWithGpus(partition: string | undefined): Promise<boolean> {
+  const { stdout = "" } = await run("scontrol", ["--all", "--oneliner", "show", "partition"]);
+  const marks = partition?.split(",").map((name) => `PartitionName=${name} `) ?? [" Default=YES "];
+  const own = stdout.split("\n").filter((line) => marks.some((mark) => line.includes(mark)));
+  const { stdout: config = "" } = await run("scontrol", ["show", "config"]);
+  return /DefCpuPerGPU\s*=\s*[1-9]/i.test([...own, config].join("\n"));
+}
+
 const mine = () => `--user=${process.getuid?.()}`;
 
 /** Asks the controller about all of a run's jobs at once, and no more often than its callers need. */
