@@ -19,6 +19,9 @@ const QUICK = {
   budget: { trials: 6 },
 };
 
+/** With answers unchecked, no cell waits for the reference, so two start at once. */
+const SIDE_BY_SIDE = `${QUICK.slo},divergence<=100%`;
+
 afterEach(() => vi.unstubAllEnvs());
 
 function startTuner(cwd: string, ...args: string[]) {
@@ -117,6 +120,7 @@ describe.skipIf(!llamaServer)("a real llama-server", { timeout: 300_000 }, () =>
       onTestFinished(slurm.stop);
       vi.stubEnv("SLURM_CONF", slurm.env.SLURM_CONF);
       const cwd = await llamaStudy({
+        slo: SIDE_BY_SIDE,
         launcher: { kind: "local", setup: ["while [ -e hold ]; do sleep 0.1; done"] },
       });
       const running = async () => (await slurm.jobs()).filter(({ state }) => state === "RUNNING");
@@ -169,6 +173,7 @@ describe("a fake vLLM", () => {
     vi.stubEnv("CUDA_VISIBLE_DEVICES", "2,3,4,5");
     const { cwd, launches, survivors } = fakeStudy(["--hold-while", "hold"], {
       space: { tp: [1, 3] },
+      slo: SIDE_BY_SIDE,
       parallel: 2,
     });
     writeFileSync(join(cwd, "hold"), "");

@@ -82,7 +82,10 @@ export async function askGreedily(
     const { error, promptTokens = 0 } = await openStream(client, call).reply;
     // llama.cpp cuts a reply short at the end of its context, without an error.
     if (!error) return promptTokens + REPLY_TOKENS < contextTokens ? replyOf(choices) : undefined;
-    if (isTooLong(error) || (error.status !== 400 && error.status !== 422)) return undefined;
+    // A server that cannot give log-probabilities, as with some speculative methods, may fail only in mid-stream.
+    const mayBeExtras =
+      error.status === 400 || error.status === 422 || ("logprobs" in extras && error.code === undefined);
+    if (isTooLong(error) || !mayBeExtras) return undefined;
   }
   return undefined;
 }

@@ -66,7 +66,8 @@ describe.skipIf(!hasKubernetes)("a Kubernetes cluster", { timeout: 300_000 }, ()
 
   it("takes a running Deployment to a patched one, two cells at once, through a deleted pod and a killed tuner", async () => {
     const study = {
-      slo: "ttft_p50<30000,error_rate<20%",
+      // With answers unchecked, no cell waits for the reference, so two start at once.
+      slo: "ttft_p50<30000,error_rate<20%,divergence<=100%",
       workload: { input_len: 24, output_len: 4 },
       load: { concurrency: [4] },
       space: { tpot_ms: [100, 1] },

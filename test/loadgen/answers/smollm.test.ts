@@ -15,16 +15,25 @@ const canRun = process.env.SLOTUNE_REQUIRE_TOOLS === "1" || (program && existsSy
 if (program && !canRun)
   process.stderr.write("Skipping some tests: .ci/install-model has not fetched SmolLM2.\n");
 
+/** With one cache for all slots, a step is one batch. Each slot is then as long as the model says its context is. */
+const ONE_BATCH = ["--kv-unified", "--override-kv", "llama.context_length=int:256"];
 const engine = {
   kind: "llamacpp",
   command: [program],
-  args: ["--offline", "--cache-ram", "0", "--threads", "1"],
+  args: ["--offline", "--cache-ram", "0", "--threads", "1", ...ONE_BATCH],
 };
 /** llama.cpp hands a batch of 32 or more to BLAS, which is several times as fast. */
-const SIZES = { max_num_seqs: 36, max_model_len: 192 };
+const SIZES = { max_num_seqs: 38, max_model_len: 256 };
 /** The model was trained with 100,000. */
 const WRONG_ROPE = 10_000;
-const trial = { min_requests: 8, max_requests: 20, warmup_requests: 1, soak: "200ms", time: "10m" };
+const trial = {
+  min_requests: 8,
+  max_requests: 20,
+  warmup_requests: 1,
+  soak: "200ms",
+  time: "10m",
+  stress: false,
+};
 
 describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 3_600_000 }, () => {
   let reference;
