@@ -11,20 +11,21 @@
  */
 import { max, min, sum } from "d3-array";
 import { counted, formatNumber, formatPercent } from "../domain/phrases.js";
-import { DEFAULT_ERROR_SHARE, type Slo } from "../domain/slo.js";
-import { type Counts, type FleetHistory, isoOf, type Served } from "../domain/traffic.js";
+import type { Slo } from "../domain/slo.js";
+import { type FleetHistory, isoOf, type Served } from "../domain/traffic.js";
 import type { Bin } from "../math/histogram.js";
-import { gapsOf, isCurrent, type Moment, meanRate, timelineOf } from "./fleet-timeline.js";
+import { type Fleet, isCurrent, type Moment, timelineOf } from "./fleet-timeline.js";
+import { blindSpots, lossesOf, namesOf, outagesOf } from "./replica-faults.js";
 import {
   heldAt,
   isBacklog,
-  LONGEST_INTERVAL_SECONDS,
   type Replica,
   replicaOf,
   type Slowdown,
   type Span,
   slowdownsOf,
   throughout,
+  total,
 } from "./replica-spans.js";
 
 export interface Unaccounted {
@@ -45,20 +46,11 @@ export interface Account {
   readonly warnings: readonly string[];
 }
 
-interface Fleet extends Omit<FleetHistory, "replicas"> {
-  readonly replicas: readonly (Replica & { readonly slowdowns: readonly Slowdown[] })[];
-  readonly timeline: readonly Moment[];
-  readonly patienceSeconds: number;
-}
-
 /** A shorter queue is an ordinary burst: its requests are served soon after, and counted then. */
 const LEAST_PATIENCE_SECONDS = 10;
 /** A replica that leaves is taken to finish this much work first. It is twice Kubernetes' default grace period. */
 const DRAIN_SECONDS = 60;
-const LASTING_STALL_SECONDS = 300;
-/** Prometheus finds a new replica within this time. */
-const DISCOVERY_SECONDS = 300;
-const MOST_NAMED = 5;
+const ONSET_SECONDS = 300;
 
 /** The wait beyond which a queue is a backlog: the SLO's strictest limit that includes the queue. */
 export function patienceOf(slo: Slo): number {
@@ -99,10 +91,6 @@ export function accountFor(history: FleetHistory, served: Served, slo: Slo): Acc
       ...blindSpots(fleet, served),
     ],
   };
-}
-
-function total({ spans }: Pick<Replica, "spans">, counter: keyof Counts): number {
-  return sum(spans, ({ added }) => added[counter]);
 }
 
 function corrected(served: Served, replicas: readonly Replica[]): Served {
@@ -205,17 +193,28 @@ function leftTheQueue({ spans }: Replica, slowdown: Slowdown): number {
   return (max(slowdown.spans, queued) ?? 0) * (1 - explained);
 }
 
-/** Demand varies by itself, so a fall in traffic is put down to the replicas that are down only if it is half their share or more. */
+/**
+ * Demand varies by itself, so a fall in traffic is put down to the replicas that are down only if it is half their share
+ * or more. Rising demand can hide the fall over a long outage, so its first minutes are also tested by themselves.
+ */
 function notTakenOver({ timeline, stepSeconds }: Fleet): Unaccounted {
-  const moments = timeline.filter(({ down, frozen, reporting }) => frozen > 0 || (down > 0 && reporting > 0));
-  const share =
-    stepSeconds *
+  const isShort = ({ down, frozen, reporting }: Moment) => frozen > 0 || (down > 0 && reporting > 0);
+  const moments = timeline.filter(isShort);
+  const onsetSteps = Math.ceil(ONSET_SECONDS / stepSeconds);
+  const onsets = timeline.filter(
+    (moment, i) => isShort(moment) && !isShort(timeline[i - onsetSteps] ?? moment),
+  );
+  const shareIn = (part: Moment[]) =>
     sum(
-      moments,
+      part,
       ({ recentRate, down, frozen, reporting }) => recentRate * (1 - reporting / (reporting + down + frozen)),
     );
-  const fall = stepSeconds * sum(moments, ({ recentRate, rate }) => recentRate - rate);
-  const requests = fall >= share / 2 ? Math.min(fall, share) : 0;
+  const lostPart =
+    max(
+      [moments, onsets],
+      (part) => sum(part, ({ recentRate, rate }) => recentRate - rate) / shareIn(part),
+    ) ?? 0;
+  const requests = lostPart >= 1 / 2 ? Math.min(1, lostPart) * stepSeconds * shareIn(moments) : 0;
   return {
     requests,
     cause: `replicas were down, or served nothing until they were restarted, for ${minutes(stepSeconds * moments.length)}; no others took over their traffic, so ${about(requests)} may have failed`,
@@ -259,71 +258,6 @@ function lostWithReplicas({ replicas, start, end }: Fleet): Unaccounted {
     return restarts + Math.max(0, (isSlowed ? heldAt(last) : (last.waiting ?? 0)) - drained);
   });
   return { requests, cause: `replicas restarted or left while they held ${about(requests)}` };
-}
-
-function outagesOf({ replicas, end }: Fleet): string[] {
-  const current = replicas.filter((replica) => isCurrent(replica, end));
-  if (current.length === 0)
-    return ["no replica was reporting at the end of the window; the servers or their scrape are down"];
-  const hung = current.filter(({ slowdowns, last }) =>
-    slowdowns.some(
-      ({ kind, from, until }) =>
-        kind === "stall" && until === last.time && until - from >= LASTING_STALL_SECONDS,
-    ),
-  );
-  return hung.length === 0
-    ? []
-    : [
-        `${counted(hung.length, "replica")} held requests to the end of the window without serving them (${namesOf(hung)}); look for a hung server`,
-      ];
-}
-
-function lossesOf({ replicas, start, end, stepSeconds }: Fleet) {
-  const left = replicas.filter((replica) => !isCurrent(replica, end) && replica.last.time > start);
-  const joined = replicas.filter(({ first, interval }) => first.time > start + interval);
-  // In a rollout, and after a burst that was scaled for, as many replicas join as leave. The last to leave have no successor.
-  const unreplaced = left.toSorted((a, b) => a.last.time - b.last.time).slice(joined.length);
-  const failing = left.filter(({ downAt }) => downAt.has(end));
-  const restarted = replicas.filter(({ spans }) => spans.some(({ isRestart }) => isRestart));
-  // At long steps, the scrapes that were read lie further apart than those that were made.
-  const interrupted = replicas.filter((replica) =>
-    gapsOf(replica).some(({ seconds }) => seconds > 2 * stepSeconds),
-  );
-  return [
-    { lost: failing, what: "went down and did not come back" },
-    {
-      lost: unreplaced.filter((replica) => !failing.includes(replica)),
-      what: "left without a successor, by a failure or by scaling down",
-    },
-    { lost: restarted, what: "restarted" },
-    {
-      lost: interrupted.filter((replica) => !restarted.includes(replica)),
-      what: "stopped reporting for a while",
-    },
-  ].filter(({ lost }) => lost.length > 0);
-}
-
-function blindSpots({ replicas, start }: Fleet, { requests }: Served): string[] {
-  const foundLate = replicas.filter(
-    (replica) =>
-      replica.first.time > start + LONGEST_INTERVAL_SECONDS &&
-      (replica.first.finished ?? 0) > 1 + meanRate(replica) * DISCOVERY_SECONDS,
-  );
-  const ungauged = replicas.filter(({ last }) => (last.running ?? last.waiting) === undefined);
-  const refused = sum(replicas, (replica) => total(replica, "httpRefusals"));
-  return [
-    ungauged.length > 0 &&
-      `The gauges of running and waiting requests are missing (${namesOf(ungauged)}), so a hang or a backlog would not show; keep them in the scrape.`,
-    foundLate.length > 0 &&
-      `${counted(foundLate.length, "replica")} had served long before the first scrape in the window (${namesOf(foundLate)}), and those requests are not judged.`,
-    refused > DEFAULT_ERROR_SHARE * requests &&
-      `${formatPercent(refused / (refused + requests))} of calls got a 4xx. These count as the clients' faults; look for a changed key, model name or context length.`,
-  ].filter((warning) => warning !== false);
-}
-
-function namesOf(replicas: readonly Replica[]): string {
-  const names = replicas.slice(0, MOST_NAMED).map(({ name }) => name);
-  return names.join(", ") + (replicas.length > MOST_NAMED ? " and others" : "");
 }
 
 function about(requests: number): string {

@@ -19,6 +19,12 @@ export interface Moment {
   readonly demand: number;
 }
 
+export interface Fleet extends Omit<FleetHistory, "replicas"> {
+  readonly replicas: readonly (Replica & { readonly slowdowns: readonly Slowdown[] })[];
+  readonly timeline: readonly Moment[];
+  readonly patienceSeconds: number;
+}
+
 /** A scrape may come this many intervals after the one before without any being missed. */
 const JITTER = 1.5;
 /** Scrapes that were missed for no longer than this are no outage, if the counters went on at their usual rate. */
@@ -26,12 +32,19 @@ const BRIDGED_SECONDS = 180;
 /** Remote storage may show a scrape this much later. */
 const INGESTION_SECONDS = 60;
 const RECENT_SECONDS = 300;
+const LONGEST_START_SECONDS = 900;
 /** A pause in which this many requests were due is no chance. */
 const FEWEST_DUE_IN_FREEZE = 20;
 
 /** Whether the replica still reported at the window's end. */
 export function isCurrent({ last, interval, downAt }: Replica, end: number): boolean {
   return end - last.time <= Math.max(JITTER * interval, INGESTION_SECONDS) && !downAt.has(end);
+}
+
+/** A new replica fails its scrapes while it loads the model. One that failed them for longer was down. */
+export function wasDownAtFirst({ first, downAt }: Replica): boolean {
+  const [since = first.time] = downAt;
+  return first.time - since > LONGEST_START_SECONDS;
 }
 
 export function meanRate({ spans, first, last }: Replica): number {
@@ -101,10 +114,11 @@ export function timelineOf(
       vouchBefore(to.time, added.finished);
     }
     const frozen = new Set(frozenSpansOf(replica).flatMap(({ from, to }) => during(from.time, to.time)));
-    for (const step of during(first.time - interval, end)) {
+    const downSince = wasDownAtFirst(replica) ? start : first.time;
+    for (const step of steps) {
       if (frozen.has(step)) step.frozen++;
       else if (alive.has(step)) step.reporting++;
-      else if (step.time > first.time && downAt.has(step.time)) step.down++;
+      else if (step.time > downSince && downAt.has(step.time)) step.down++;
     }
   }
   for (const { from, until } of slowdowns) for (const step of during(from, until)) step.isHealthy = false;

@@ -83,6 +83,10 @@ export function replicaOf(history: ReplicaHistory): Replica {
   return { ...history, spans, first, last, interval: Math.min(interval, LONGEST_INTERVAL_SECONDS) };
 }
 
+export function total({ spans }: Pick<Replica, "spans">, counter: keyof Counts): number {
+  return sum(spans, ({ added }) => added[counter]);
+}
+
 export function heldAt({ running = 0, waiting = 0 }: Scrape): number {
   return running + waiting;
 }

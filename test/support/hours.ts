@@ -117,6 +117,10 @@ export const BAD_HOURS = {
     said: /^unproven \| replicas were down.*about 4,\d00 requests.*1 replica went down and did not come back \(r1\)/,
     alerts: ["ReplicaDown"],
   },
+  "one of two replicas is down for the first 45 minutes, and its traffic with it": {
+    replicas: [() => serve(), between(0, 45, () => FAILING)],
+    said: /^unproven \| replicas were down.*about 5,\d00 requests.*stopped reporting for a while \(r1\)/,
+  },
   "a replica leaves with 900 requests waiting": {
     replicas: [
       between(30, 60, () => serve(240)),
