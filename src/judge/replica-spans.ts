@@ -1,5 +1,5 @@
 /** One replica's history as spans between its scrapes: what it did in each, and whether it kept up. */
-import { bisectRight, min, pairs, quantile } from "d3-array";
+import { bisectRight, min, pairs, quantile, sum } from "d3-array";
 import type { Counts, ReplicaHistory, Scrape } from "../domain/traffic.js";
 
 export interface Span {

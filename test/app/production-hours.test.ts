@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { execa } from "execa";
 import { beforeAll, describe, expect, test } from "vitest";
 import { checkRun } from "../../src/app/check.js";
-import { findingsIn } from "../../src/app/tune.js";
+import { findingsIn } from "../../src/app/conclusion.js";
 import { alertsFile } from "../../src/export/alerts.js";
 import { BAD_HOURS, GOOD_HOURS, replicasOf } from "../support/hours.js";
 import { scrapesOf } from "../support/meter.js";
