@@ -22,8 +22,9 @@ const GUESSED_BATCHES = [64, 1024];
 const GUESSED_CACHE_TOKENS = 2 ** 20;
 /** A burst asks for this many times the cache, so that the engine must also preempt. */
 const OVERFILL = 1.1;
-/** Enough decoding steps for the last request of a burst to be prefilled before the first has finished. */
-const BURST_OUTPUT_LEN = 512;
+/** A burst's first reply must last until its last prompt is prefilled. Engines prefill at least this much in a step. */
+const PREFILL_TOKENS_PER_STEP = 1024;
+const BURST_STEPS = { fewest: 64, most: 512 };
 const FEWEST_BURST_TOKENS = 64;
 /** The server is at its fullest when the first reply ends. The others are cancelled this much later. */
 const LINGER_MS = 1000;
@@ -137,7 +138,12 @@ async function fillContext(target: Target, context: number, signal: AbortSignal)
 
 /** Sends `count` requests at once, each of `tokens` for prompt and reply together. Returns the first error among them. */
 async function burst(target: Target, count: number, tokens: number, signal: AbortSignal) {
-  const outputLen = clamp(Math.floor(tokens / 2), 1, BURST_OUTPUT_LEN);
+  const steps = clamp(
+    Math.ceil((count * tokens) / PREFILL_TOKENS_PER_STEP),
+    BURST_STEPS.fewest,
+    BURST_STEPS.most,
+  );
+  const outputLen = clamp(Math.floor(tokens / 2), 1, steps);
   const calls = range(count).map(() => target.prepare({ inputLen: tokens - outputLen, outputLen }));
   const streams = calls.map((call) => target.send({ ...call, timeoutMs: LONGEST_BURST_MS }));
   const cancelAll = () => {

@@ -74,7 +74,7 @@ test.each([
 });
 
 test("a launched server that dies of a full batch fails its proof, and no shorter trial", async () => {
-  // Its replies take seconds, so the whole burst arrives before the first of them ends.
+  // Its replies take over a second, so the whole burst arrives before the first of them ends.
   const { options } = fakeSite(["--crash-in-batch", "15", "--tpot-ms", "19"]);
   const measurer = closedAfterTest(localMeasurer({ ...options, trial: { soak: "1ms", max_requests: 8 } }));
   expect((await measureOnce(measurer, trialOf(1, { max_num_seqs: 16 }))).kind).toBe("measured");
