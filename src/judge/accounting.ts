@@ -209,15 +209,15 @@ function notTakenOver({ timeline, stepSeconds }: Fleet): Unaccounted {
       part,
       ({ recentRate, down, frozen, reporting }) => recentRate * (1 - reporting / (reporting + down + frozen)),
     );
-  const lostPart =
-    max(
-      [moments, onsets],
-      (part) => sum(part, ({ recentRate, rate }) => recentRate - rate) / shareIn(part),
-    ) ?? 0;
+  // A quiet fleet's counts are noisy, and the doubt goes against it: two standard deviations of a Poisson count are added.
+  const fallIn = (part: Moment[]) =>
+    sum(part, ({ recentRate, rate }) => recentRate - rate) +
+    2 * Math.sqrt(sum(part, ({ recentRate }) => recentRate) / stepSeconds);
+  const lostPart = max([moments, onsets], (part) => fallIn(part) / shareIn(part)) ?? 0;
   const requests = lostPart >= 1 / 2 ? Math.min(1, lostPart) * stepSeconds * shareIn(moments) : 0;
   return {
     requests,
-    cause: `replicas were down, or served nothing until they were restarted, for ${minutes(stepSeconds * moments.length)}; no others took over their traffic, so ${about(requests)} may have failed`,
+    cause: `replicas were down, or served nothing until they were restarted, for ${minutes(stepSeconds * moments.length)}; the others are not seen to take over their traffic, so ${about(requests)} may have failed`,
   };
 }
 
