@@ -51,6 +51,23 @@ function suite(create: () => Subject | Promise<Subject>) {
     }
   });
 
+  it("that checks answers records a reference's, compares another cell's, and evaluates it", async ({
+    skip,
+  }) => {
+    const { measurer, leftovers } = await subject();
+    skip(!leftovers, "it launches no servers");
+    const measured = async (asked, answers) => {
+      const server = await measurer.open(asked.setup, never);
+      return server.measure({ ...asked, answers }, never).finally(() => server.close());
+    };
+    const { answers } = await measured(trial(1), { check: "record" });
+    const evaluation = { command: ["sh", "-c", "echo 0.5"] };
+    expect(await measured(trial(2, OTHER_CELL), { check: answers.reference, evaluation })).toMatchObject({
+      point: { divergence: 0 },
+      answers: { comparison: { partings: 0 }, score: 0.5 },
+    });
+  });
+
   it("has two servers open at once without mixing up their trials, and leaves nothing of either", async () => {
     const { measurer, leftovers } = await subject();
     const outcomes = [CELL, OTHER_CELL].map(async (cell, i) =>
