@@ -174,7 +174,7 @@ export function serverIn(manifest: Manifest, name?: string, naming?: string): De
   const reason = script
     ? `it runs ${script}, which it does not hold; if that starts the server, give that file`
     : /vllm serve|api_server|launch_server|llama-server/.test(code)
-      ? "a server's command is there only as text, or in code that does not run; give a file that runs it"
+      ? "a server's command is there only as text, such as for tmux or a here-document, or in code that does not run; give a file that runs it itself"
       : "write the server's command, or its flags, there";
   throw new InputError(`${manifest.path}: no command starts vLLM, SGLang or llama.cpp with flags: ${reason}`);
 }

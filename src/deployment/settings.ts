@@ -81,8 +81,14 @@ export function argumentSettings(
             ? values[0].replace?.(value)
             : name.replace?.(`${name.text.replace(/=.*/s, "")}=${value}`);
         },
-        // The value goes first, so that it is never left to another flag.
-        remove: () => (values.at(-1) ?? name).remove?.(),
+        remove() {
+          // The value goes first, so that it is never left to another flag; before the model, both go at once.
+          const [first, last] = [name.remove?.(), (values.at(-1) ?? name).remove?.()];
+          const isBeforeModel = values.length === 1 && stray.includes(at + 2);
+          return isBeforeModel && first && last && first.end === last.start
+            ? { ...first, end: last.end, text: first.text + last.text }
+            : last;
+        },
       };
     });
   return {

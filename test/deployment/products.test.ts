@@ -163,6 +163,11 @@ spec:
 `,
     ],
     [
+      "a script with its model last, and a comment in backticks",
+      "a.sh",
+      `vllm serve -tp 2 \`# two cards\` --max-num-seqs 128« -pp 2|» ${MODEL}\n`,
+    ],
+    [
       "a unit that runs docker",
       "llm.service",
       `[Service]

@@ -79,6 +79,9 @@ function piecesOf(part: WordPart, expansion: Expansion, isQuoted: boolean): Piec
     case "Glob":
       return [written];
   }
+  // Backticks around a comment are how people annotate a continued line.
+  if (part.type === "CommandExpansion" && part.script?.commands.length === 0)
+    return [{ ...fixed(""), splits: !isQuoted }];
   if (part.type === "CommandExpansion" && part.script && !part.script.source)
     expansion.substitute(part.script);
   const reference = referenceIn(part);
