@@ -5,13 +5,13 @@ import { ABLATION_COLUMNS } from "../domain/analysis-rows.js";
 import type { Value } from "../domain/point.js";
 import { formatCsv, formatPointsCsv } from "../import/tables/write-csv.js";
 import { replaceFile } from "../io/write-files.js";
+import type { Trust } from "../model/trust/types.js";
 import { type Findings, trustOf } from "../report/analysis/findings.js";
 import type { Report } from "../report/build-report.js";
 import { renderMarkdown } from "../report/render/markdown.js";
 import { deriveInterference } from "../sim/interference.js";
 import { JOURNAL } from "../store/directory.js";
 import { toJson } from "../store/format.js";
-import type { Trust } from "../trust/types.js";
 import type { TuneResult } from "./result.js";
 
 const METRIC_ERROR_COLUMNS = ["mode", "cell", "role", "metric", "real", "simulated", "relative_error"];

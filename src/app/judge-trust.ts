@@ -3,14 +3,14 @@
 import { InputError } from "../domain/errors.js";
 import type { Study } from "../domain/study-schema.js";
 import { readInputs } from "../import/read.js";
-import { fitModels } from "../search/predictions.js";
+import { fitModels } from "../model/predictions.js";
+import type { CellVerdict, ModeSummary, Trust } from "../model/trust/types.js";
+import { trustFromTable } from "../model/trust/verdicts.js";
 import { isRunDirectory, newRun, type RunData, readRun } from "../store/directory.js";
 import { stateOf } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
 import { resolveStudy } from "../study/resolve.js";
 import { overrideStudy } from "../study/study-file.js";
-import type { CellVerdict, ModeSummary, Trust } from "../trust/types.js";
-import { trustFromTable } from "../trust/verdicts.js";
 import { historyOf } from "./next-step.js";
 
 export interface TrustResult {

@@ -10,10 +10,10 @@ import type { Study } from "../domain/study-schema.js";
 import { TOOL_VERSION } from "../io/package-files.js";
 import { replaceFile } from "../io/write-files.js";
 import { cached } from "../math/cached.js";
+import type { Trust } from "../model/trust/types.js";
 import type { Models, Prediction } from "../search/types.js";
 import type { Run } from "../store/directory.js";
 import { toJson } from "../store/format.js";
-import type { Trust } from "../trust/types.js";
 
 const FILE = "artifacts/.models.json";
 
@@ -63,10 +63,13 @@ export function recalling(models: Models, { recall }: ModelNotes): Models {
         const compute = () => ({ ...models.predict([setup], options)[0], setup: undefined });
         return { ...recall(toJson([setup, options]), compute), setup } as Prediction;
       }),
+    capacity: (cell, against) =>
+      recall(toJson(["capacity", cell, against]), () => ({ capacity: models.capacity(cell, against) }))
+        .capacity,
     trust: (): Trust => ({
       ...recall("trust", () => {
-        const { rows, metricErrors, modes, cells, notes } = models.trust();
-        return { rows, metricErrors, modes, cells, notes };
+        const { rows, metricErrors, modes, cells, notes, prior } = models.trust();
+        return { rows, metricErrors, modes, cells, notes, prior };
       }),
       verdictAt: (setup) => models.trust().verdictAt(setup),
     }),

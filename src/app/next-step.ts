@@ -1,15 +1,14 @@
-/** What a run does next: its baseline, then what the search proposes, within the budget. */
+/** What a run does next: its reference, then what the search proposes, within the budget. */
 import { minBy, partition, sumBy, uniqBy } from "es-toolkit";
 import { cellKey } from "../domain/cell.js";
 import { durationMs } from "../domain/duration.js";
 import { counted } from "../domain/phrases.js";
-import { gpusOf, type Point, type Setup, setupOf } from "../domain/point.js";
+import { gpusOf, type Setup, setupOf } from "../domain/point.js";
 import { parseSlo } from "../domain/slo.js";
 import { median } from "../math/stats.js";
 import { answerOf } from "../search/answer.js";
-import { ECONOMY } from "../search/priors.js";
 import { propose } from "../search/propose.js";
-import type { History, Problem, Proposal } from "../search/types.js";
+import type { History, Problem } from "../search/types.js";
 import { rejectionsOf } from "../store/answers.js";
 import type { RunData } from "../store/directory.js";
 import { type Asked, currentMeasurements, measurementsOf, type State } from "../store/state.js";
@@ -24,8 +23,6 @@ const DEFAULT_TRIALS = 40;
 const SAME_FAILURES = 3;
 /** Running out of memory does depend on the cell, so the search gets longer to steer away. */
 const SAME_MEMORY_FAILURES = 6;
-/** The most trials, and the most of the budget, that go to the baseline before the search proper. */
-const BASELINE = { trials: 4, share: 0.25 };
 
 export type Step =
   | Exclude<ReferenceStep, { kind: "stop" }>
@@ -65,7 +62,7 @@ export function historyOf(state: State, running: readonly Setup[] = []): History
 }
 
 /** What is left of each budget, and its name. A trial in flight is charged as much as a usual one. */
-function budgetOf(run: RunData, state: State, clockMs: number) {
+function budgetOf(run: RunData, state: State, { priors }: Problem, clockMs: number) {
   const {
     gpu_hours: hours,
     time,
@@ -75,7 +72,7 @@ function budgetOf(run: RunData, state: State, clockMs: number) {
   const spent = sumBy(state.trials, (trial) => secondsOf(trial) * gpusOf(trial.setup));
   const usual =
     median(state.trials.map(secondsOf)) ||
-    run.source.launchesFor({ restarted: true }) * ECONOMY.startupSeconds;
+    run.source.launchesFor({ restarted: true }) * priors.economy.startupSeconds;
   const elapsed = Math.max(clockMs / 1000, sumBy(state.trials, secondsOf) / (state.study.parallel ?? 1));
   const left = {
     trials: most - state.trials.filter(({ id }) => id > state.forgivenThrough).length - state.pending.length,
@@ -92,7 +89,7 @@ function budgetOf(run: RunData, state: State, clockMs: number) {
       ] as const,
       ([share]) => (Number.isNaN(share) ? (most === 0 ? 1 : 2) : share),
     ) ?? [];
-  return { left, most, reason: `${name} ended the search` };
+  return { left, reason: `${name} ended the search` };
 }
 
 export function nextStep(
@@ -111,38 +108,13 @@ export function nextStep(
   if (allFailed && failuresAreAlike(trials))
     return stop(`${counted(trials.length, "trial")} in a row failed in the same way`);
 
-  const { left, most, reason } = budgetOf(run, state, clockMs);
+  const { left, reason } = budgetOf(run, state, problem, clockMs);
   if (Object.values(left).some((amount) => amount <= 0)) return stop(reason);
   const history = { ...historyOf(state, running), left };
-  const search = () => onBaseline(problem, history, most) ?? propose(problem, history);
+  const search = () => propose(problem, history);
   const proposal = comparesAnswers ? withReferenceFirst(state, problem, history, search) : search();
   if (proposal.kind !== "stop") return proposal;
   return unreadRepeat(run, state, problem) ?? stop(proposal.outOfBudget ? reason : proposal.reason);
-}
-
-/** A gain can be stated only over a baseline that was measured at its own best load, so that cell is searched first. */
-function onBaseline(problem: Problem, history: History, budget: number): Proposal | undefined {
-  if (problem.candidates.kind !== "space" || !problem.candidates.baseline) return undefined;
-  const { baseline: cell, load } = problem.candidates;
-  const isOwn = (setup: Point) => cellKey(setup) === cellKey(cell);
-  const measurements = history.measurements.filter(({ point, launch }) => launch && isOwn(point));
-  const failures = history.failures.filter(({ setup }) => isOwn(setup));
-  const spent = measurements.length + failures.length;
-  const isProofsTurn = history.asked > 0 && history.left?.trials === 1;
-  if (
-    spent >= Math.min(BASELINE.trials, budget * BASELINE.share) ||
-    history.pending.some(isOwn) ||
-    isProofsTurn
-  )
-    return undefined;
-  // It needs no proof, so its results are taken as stated, and its best passing load counts.
-  const stated = measurements.map((measurement) => ({ ...measurement, basis: undefined }));
-  const alone = { ...problem, candidates: { kind: "space", cells: [cell], load } as const };
-  const proposal = propose(alone, { ...history, measurements: stated, failures, pending: [] });
-  const isUp = spent === 0 || history.running.some(isOwn) || history.pending.length > 0;
-  return proposal.kind === "trial" && isUp
-    ? { ...proposal, reason: "it measures the baseline, to compare with" }
-    : undefined;
 }
 
 function failuresAreAlike(trials: State["trials"]): boolean {

@@ -7,7 +7,8 @@ import { scenarioOf, splitScenarios } from "../domain/scenario.js";
 import { parseSlo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { readInputs } from "../import/read.js";
-import { fitModels } from "../search/predictions.js";
+import { fitModels } from "../model/predictions.js";
+import { PRIORS } from "../model/priors.js";
 import type { Interval, Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
 import { simulatorWarnings } from "../sim/warnings.js";
@@ -76,6 +77,7 @@ export async function predictAt(study: Study, queries: readonly Point[]): Promis
     candidates: { kind: "table", setups },
     context,
     trust: study.trust ?? {},
+    priors: PRIORS,
   };
   const predictions = fitModels(problem, measurements).predict(setups);
   const silent = predictions.filter(

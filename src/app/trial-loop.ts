@@ -8,7 +8,7 @@ import type { Slo } from "../domain/slo.js";
 import type { Context } from "../domain/study-context.js";
 import { formatCsv } from "../import/tables/write-csv.js";
 import { replaceFile } from "../io/write-files.js";
-import { setupsOf } from "../search/surrogate.js";
+import { setupsOf } from "../model/types.js";
 import type { OpenRun } from "../store/directory.js";
 import { type Asked, passed, stateOf, type Told, withSetup } from "../store/state.js";
 import { problemOf } from "../study/problem.js";

@@ -64,6 +64,8 @@ export function offloads({ kv_connector: connector, kv_offloading_size: size }: 
 
 /** The size of a host tier where the cell states none. vLLM's connector needs one, and this fits most GPU hosts. */
 export const DEFAULT_OFFLOAD_GIB = 32;
+/** A host tier that holds any working set. */
+export const AMPLE_OFFLOAD_GIB = 1e6;
 
 /** The schedulers of a cell, each a process with a KV cache of its own: one to each attention rank of each worker. */
 export function schedulersOf(cell: Knobs): number {

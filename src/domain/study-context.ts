@@ -1,5 +1,6 @@
 import type { InterferenceRow } from "./analysis-rows.js";
 import type { Cell, Point } from "./point.js";
+import { offloads } from "./serving.js";
 import type { CustomGpu } from "./study-schema.js";
 import type { Workload } from "./workload.js";
 
@@ -13,10 +14,16 @@ export interface Context {
   readonly workload?: Workload;
   /** What `engine.args` and the like set for every cell. A cell's own knobs win. */
   readonly fixedKnobs?: Cell;
+  /** The size of a host tier that a cell does not state, where that is not the launcher's default. */
+  readonly offloadGib?: number;
   readonly interference?: readonly InterferenceRow[];
 }
 
 /** The setup as the server runs it. */
-export function withFixedKnobs<Stated extends Point>(setup: Stated, { fixedKnobs }: Context): Stated {
-  return fixedKnobs ? { ...fixedKnobs, ...setup } : setup;
+export function withFixedKnobs<Stated extends Point>(
+  setup: Stated,
+  { fixedKnobs, offloadGib }: Context,
+): Stated {
+  const whole = fixedKnobs ? { ...fixedKnobs, ...setup } : setup;
+  return offloadGib && offloads(whole) ? { kv_offloading_size: offloadGib, ...whole } : whole;
 }

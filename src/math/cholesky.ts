@@ -6,6 +6,8 @@ export interface Factor {
   whiten(vector: ArrayLike<number>): Float64Array;
   /** A⁻¹ v. */
   solve(vector: ArrayLike<number>): Float64Array;
+  /** The diagonal of A⁻¹. */
+  inverseDiagonal(): Float64Array;
 }
 
 /** A pivot that rounding has pushed below this is raised to it. */
@@ -48,7 +50,12 @@ export function cholesky(size: number, entry: (row: number, column: number) => n
     }
     return solved;
   };
-  return { logDeterminant, whiten, solve };
+  const inverseDiagonal = () =>
+    Float64Array.from({ length: size }, (_, i) => {
+      const column = whiten(new Float64Array(size).fill(1, i, i + 1));
+      return dot(column, column);
+    });
+  return { logDeterminant, whiten, solve, inverseDiagonal };
 }
 
 /** Of `values` under a normal distribution with mean 0 and this covariance, less a constant. */

@@ -4,11 +4,15 @@ import { uniqBy } from "es-toolkit";
 import { cellKey } from "../domain/cell.js";
 import { formatLoad } from "../domain/phrases.js";
 import { type Setup, setupOf } from "../domain/point.js";
+import { withoutLoad } from "../model/observations.js";
+import { namerOf } from "../model/predictions.js";
+import { MEASURE } from "../model/simulators.js";
+import { setupsOf } from "../model/types.js";
 import { contendersIn } from "./contenders.js";
+import { vetoOf } from "./guards.js";
 import { percent } from "./propose.js";
-import { modelFor, rankTrials } from "./ranking.js";
-import { searchStateOf, withoutLoad } from "./search-state.js";
-import { namerOf, setupsOf } from "./surrogate.js";
+import { rankTrials } from "./ranking.js";
+import { searchStateOf } from "./search-state.js";
 import type { History, Problem, SkippedCell } from "./types.js";
 
 /** Advice is free to ignore, so it lists longer shots than a search would pay for. */
@@ -22,37 +26,50 @@ export function skippedCells(problem: Problem, history: History): SkippedCell[] 
   const tried = new Set(
     [...state.counted.map(({ cell }) => cell), ...history.failures.map(({ setup }) => setup)].map(cellKey),
   );
-  const trials = state.counted.length > 0 ? rankTrials(state, modelFor(state)).trials : [];
-  const scored = group(trials, ({ setup }) => cellKey(setup));
+  const scored = group(state.counted.length > 0 ? rankTrials(state).trials : [], ({ setup }) =>
+    cellKey(setup),
+  );
 
-  const reasonFor = (cell: Setup): string => {
-    const launch = state.launchOf(cell);
-    if (launch.obstacle) return launch.obstacle;
-    if (launch.like && launch.chance < 0.5)
-      return `it is like ${nameOf(launch.like.cell)}, which failed (${launch.like.cause})`;
+  const reasonFor = (cell: Setup): Omit<SkippedCell, "cell"> => {
+    const { obstacle, like, chance } = state.launchOf(cell);
+    if (obstacle) return { reason: obstacle };
+    if (like && chance < 0.5)
+      return { reason: `it is like ${nameOf(like.cell)}, which failed (${like.cause})` };
+    const veto = vetoOf(state, cell);
+    if (veto) return { reason: veto };
+    if (state.counted.length === 0) return { reason: "the run ended before its turn" };
     const [trial] = scored.get(cellKey(cell)) ?? [];
-    if (!trial) return "it ranked below the cells that were looked at closely";
-    const odds = `a chance of ${percent(Math.min(trial.chance, 0.99))} to beat the best (${formatLoad(trial.setup)})`;
-    return trial.worth >= 1 ? `the run ended before its turn; it has ${odds}` : `it has ${odds}`;
+    const odds = trial
+      ? `it has a chance of ${percent(Math.min(trial.chance, 0.99))} to beat the best (${formatLoad(trial.setup)})`
+      : "it ranked below the cells that were looked at closely";
+    if (trial && trial.worth >= 1) return { reason: `the run ended before its turn; ${odds}` };
+    const verdict = state.model.verdictOf(cell);
+    return verdict === MEASURE
+      ? { reason: odds }
+      : { reason: `passed over on trust in the ${verdict} simulator: ${odds}`, trusted: true };
   };
   return uniqBy(setupsOf(problem.candidates).map(withoutLoad), cellKey)
     .filter((cell) => !tried.has(cellKey(cell)))
     .slice(0, MOST_SKIPPED)
-    .map((cell) => ({ cell: nameOf(cell), reason: reasonFor(cell) }));
+    .map((cell) => ({ cell: nameOf(cell), ...reasonFor(cell) }));
 }
 
 /** The trials most likely to change the answer, chosen as if they were to run side by side. */
 export function suggest(problem: Problem, history: History, count: number): Setup[] {
   const state = searchStateOf(problem, history, "advice");
-  const model = modelFor(state);
-  const [incumbent] = contendersIn(state, model);
+  const [incumbent] = contendersIn(state);
   // An answer that rests on an estimate changes most when it is measured properly.
   const chosen = state.counted
     .filter(({ cell, load, judgement }) => cell === incumbent?.cell && load && judgement.result === "likely")
     .map(({ point }) => setupOf(point));
   while (chosen.length < count) {
-    const ahead = searchStateOf(problem, { ...history, pending: [...history.pending, ...chosen] }, "advice");
-    const [next] = rankTrials(ahead, model).trials;
+    const ahead = searchStateOf(
+      problem,
+      { ...history, pending: [...history.pending, ...chosen] },
+      "advice",
+      state.model,
+    );
+    const [next] = rankTrials(ahead).trials;
     if (!next || (chosen.length > 0 && next.chance < LEAST_CHANCE)) break;
     chosen.push(next.setup);
   }

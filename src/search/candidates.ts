@@ -7,8 +7,8 @@ import { sampleOf } from "../domain/space.js";
 import { cached } from "../math/cached.js";
 import { seededRandom } from "../math/random.js";
 import { thinned } from "../math/thinning.js";
+import type { Grid } from "../model/types.js";
 import type { SearchState } from "./search-state.js";
-import type { Grid } from "./types.js";
 
 /** A list of up to so many cells is scored whole. */
 const MOST_LISTED = 64;
@@ -23,10 +23,6 @@ export function changedKnobsOf({ space }: SearchState, cell: Setup): string[] {
   const defaults = Object.entries(space?.grid?.defaults ?? {});
   const isChoice = (knob: string) => knobOf(knob)?.gpus !== undefined || knobOf(knob)?.descriptive;
   return defaults.flatMap(([knob, value]) => (isChoice(knob) || (cell[knob] ?? value) === value ? [] : knob));
-}
-
-export function changesIn(state: SearchState, cell: Setup): number {
-  return changedKnobsOf(state, cell).length;
 }
 
 /** The values of a setup's knobs. Where the space lacks one, its default stands in. */

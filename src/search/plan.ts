@@ -1,28 +1,24 @@
 /**
- * A plan from the profile-only simulator, for when nothing has been measured.
+ * A plan from the model with no measurements, which is the profile-only simulator.
  *
- * Short simulations find each cell's highest load. They are too short to see a queue that builds slowly, and the
- * best of many is partly lucky, so whatever could win is then checked in a long one. Both run a server that is
- * slower than the profile's, which leaves the plan a margin for the simulator's own error.
+ * The model gives each cell's capacity. Its simulations are too short to see a queue that builds slowly, and the best of
+ * many is partly lucky, so whatever could win is then checked in a long one. Both assume a server that is slower than
+ * the profile's, which leaves the plan a margin for the simulator's own error.
  */
-
 import type { Measurement } from "../domain/measurement.js";
 import { objectiveOf, TIE_SHARE } from "../domain/objective.js";
-import { gpusOf, loadKeys, type Setup } from "../domain/point.js";
+import { loadKeys, loadOf, type Setup } from "../domain/point.js";
 import { judge } from "../judge/judge.js";
-import { type ProfileOptions, profileSimulator } from "../sim/profile.js";
-import { estimatorOf } from "../trust/simulator-modes.js";
-import { ladderOf, lastWhere, rungAt } from "./load-grid.js";
-import { prepareProblem } from "./surrogate.js";
+import { lastWhere, loadsIn } from "../model/load-ladder.js";
+import { fitModel, type Model } from "../model/model.js";
+import { withoutLoad } from "../model/observations.js";
+import { modeOf } from "../model/simulators.js";
+import { profileSimulator } from "../sim/profile.js";
 import type { Problem } from "./types.js";
 
-/** The SLO must hold with every step this many times as long: a little more than the profile's usual error in TPOT. */
-export const PLAN_MARGIN = 1.1;
 const LONG = { requests: 10_000, perClient: 5 };
 /** Long checks that a plan may spend once it has a winner. Further rivals are planned below that winner. */
 const MOST_CHECKS = 40;
-/** The first cell's search starts from this load on each GPU, and each later one from where the last ended. */
-const FIRST_LOAD_PER_GPU = { rate: 1, concurrency: 8 };
 
 /** A cell's setups by rising load, and the highest that is planned: −1 for none. */
 interface Ladder {
@@ -32,32 +28,29 @@ interface Ladder {
 
 /** Each startable cell at its highest load that meets the SLO with a margin. One that has none shows its miss at its lowest. */
 export function plan(problem: Problem): Measurement[] {
-  const { slo, context, objective } = problem;
-  const { metrics } = prepareProblem(problem);
-  const simulator = (optionsFor: (setup: Setup) => ProfileOptions) => {
-    const run =
-      problem.simulators?.profile ?? ((setup: Setup) => profileSimulator(context, optionsFor(setup))(setup));
-    const estimate = estimatorOf(run, slo, metrics);
+  const { slo, context, objective, priors } = problem;
+  const model = fitModel({ ...problem, trust: {} }, { observations: [] });
+  const simulator = (slowdown: number, isLong: boolean) => {
+    const run = (setup: Setup) => {
+      const requests = isLong
+        ? Math.max(LONG.requests, LONG.perClient * (setup.concurrency ?? 0))
+        : undefined;
+      return profileSimulator(context, { slowdown, requests, warmedUp: !isLong })(setup);
+    };
+    const { estimate } = modeOf(problem.simulators?.profile ?? run, problem);
     return (setup: Setup): Measurement | undefined => {
       const point = estimate(setup)?.point;
-      return point && { point, basis: "simulated" };
+      return point && { point: { ...setup, ...point }, basis: "simulated" };
     };
   };
-  const lengthy = ({ concurrency = 0 }: Setup) => ({
-    requests: Math.max(LONG.requests, LONG.perClient * concurrency),
-  });
-  const short = simulator(() => ({ warmedUp: true }));
-  const shortAndSlow = simulator(() => ({ warmedUp: true, slowdown: PLAN_MARGIN }));
-  const long = simulator(lengthy);
-  const longAndSlow = simulator((setup) => ({ ...lengthy(setup), slowdown: PLAN_MARGIN }));
+  const [short, shortAndSlow] = [simulator(1, false), simulator(priors.planMargin, false)];
+  const [long, longAndSlow] = [simulator(1, true), simulator(priors.planMargin, true)];
   const passes = (simulated: Measurement | undefined) =>
     simulated !== undefined && judge([simulated], slo).result !== "fail";
   const worthOf = (simulated: Measurement | undefined) =>
     (simulated && objectiveOf(simulated.point, objective)) ?? 0;
 
-  const ladders = laddersOf(problem, (setup) => passes(shortAndSlow(setup))).filter(
-    ({ at, top }) => top >= 0 || shortAndSlow(at(0)),
-  );
+  const ladders = laddersOf(problem, model);
   const worthAtTop = ({ at, top }: Ladder) => (top < 0 ? -1 : worthOf(short(at(top))));
   const planned = new Map<Ladder, Measurement | undefined>();
   let [floor, checks] = [0, 0];
@@ -77,22 +70,21 @@ export function plan(problem: Problem): Measurement[] {
   return ladders.flatMap((ladder) => planned.get(ladder) ?? []);
 }
 
-function laddersOf({ candidates }: Problem, passes: (setup: Setup) => boolean): Ladder[] {
+function laddersOf({ candidates, priors }: Problem, model: Model): Ladder[] {
+  const margin = Math.log(priors.planMargin);
+  const isSimulated = (setup: Setup) => model.of(withoutLoad(setup)).isSimulated;
   if (candidates.kind === "table") {
-    return candidates.setups.map((setup) => ({ at: () => setup, top: passes(setup) ? 0 : -1 }));
+    const holds = (setup: Setup) => model.of(withoutLoad(setup)).holds(loadOf(setup), margin);
+    return candidates.setups
+      .filter(isSimulated)
+      .map((setup) => ({ at: () => setup, top: holds(setup) ? 0 : -1 }));
   }
-  const { kind } = candidates.load;
-  const loads = ladderOf(candidates.load);
-  let loadPerGpu = FIRST_LOAD_PER_GPU[kind];
-  return candidates.cells.map((cell) => {
-    const at = (rung: number) => ({ ...cell, ...loadKeys({ kind, value: loads[rung] as number }) });
-    const top = lastWhere(
-      (rung) => passes(at(rung)),
-      rungAt(loads, loadPerGpu * gpusOf(cell)),
-      0,
-      loads.length - 1,
-    );
-    if (top >= 0) loadPerGpu = (loads[top] as number) / gpusOf(cell);
-    return { at, top };
-  });
+  const loads = loadsIn(candidates.load, "coarse");
+  return candidates.cells.filter(isSimulated).map((cell) => ({
+    at: (rung: number) => ({
+      ...cell,
+      ...loadKeys({ kind: loads.kind, value: loads.ladder[rung] as number }),
+    }),
+    top: loads.ladder.indexOf(model.of(cell).highestLoad(loads, margin) ?? 0),
+  }));
 }

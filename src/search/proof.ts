@@ -1,21 +1,30 @@
 /**
  * The end of a search: a long trial of the best cell on a fresh launch, at the load and length that are expected to
- * prove the most for their cost. When it fails, the next one steps down on the same server.
+ * prove the most for their cost. Each attempt teaches the model more, so the next one steps down after a failure, and
+ * up after a pass with room to spare, on the same server.
  */
 import { group } from "d3-array";
-import { maxBy, minBy, sumBy, uniq, uniqBy } from "es-toolkit";
+import { isNotNil, maxBy, minBy, range, sumBy, uniq, uniqBy } from "es-toolkit";
 import { cellKey, setupKey } from "../domain/cell.js";
 import { TIE_SHARE } from "../domain/objective.js";
-import { gpusOf, loadKeys, loadValueOf, type Setup } from "../domain/point.js";
+import { loadKeys, loadValueOf, type Setup } from "../domain/point.js";
 import { LAUNCH_SD } from "../judge/bound.js";
 import { isProven } from "../judge/judge.js";
-import { chanceBelow, chanceOfAll, expectedExcess } from "../surrogate/posterior.js";
-import { cellIn, changedKnobsOf, changesIn } from "./candidates.js";
-import { type CapacityModel, type CellModel, measuredValue } from "./capacity-model.js";
-import { contendersIn, expectedOf, type Incumbent } from "./contenders.js";
-import { rungAt } from "./load-grid.js";
-import { ECONOMY, PROOF, RAMP } from "./priors.js";
-import { passes, type SearchState, type Tried } from "./search-state.js";
+import { cached } from "../math/cached.js";
+import {
+  centreOf,
+  chanceAbove,
+  chanceOfAll,
+  expectedExcess,
+  transformed,
+  varianceOf,
+} from "../math/student-mixture.js";
+import type { Margin } from "../model/cell-model.js";
+import { type Observation, passes } from "../model/observations.js";
+import { cellIn, changedKnobsOf } from "./candidates.js";
+import { type Contender, contendersIn, expectedOf } from "./contenders.js";
+import { mostLoad } from "./guards.js";
+import { measuredValue, type SearchState } from "./search-state.js";
 import { breakEven, comfortableLength, isAffordable, type Price, pricesOf } from "./trial-cost.js";
 
 export interface Proof {
@@ -26,67 +35,71 @@ export interface Proof {
   readonly chance: number;
   /** Earlier attempts in its cell that proved nothing. */
   readonly failed: number;
+  /** A lower load of its cell is proven already. */
+  readonly stepsUp: boolean;
 }
 
-/** The loads that a proof may aim at, as logarithms of a share of the expected capacity. */
-const AIMS = [
-  0.03, 0, -0.02, -0.04, -0.055, -0.07, -0.085, -0.1, -0.12, -0.15, -0.2, -0.27, -0.36, -0.5, -0.7, -1, -1.5,
-];
-/** After a first attempt has failed, a longer shot than this goes to the next cell. */
-const LEAST_CHANCE = 0.05;
+type Attempt = ReturnType<typeof attemptsIn>[number];
 
-const verdicts = new WeakMap<Tried, boolean>();
+/** The loads that a proof may aim at, as logarithms of a share of the expected capacity. */
+const AIMS = [...range(0, 20).map((i) => -0.0125 * i), -0.3, -0.4, -0.5, -0.7, -1, -1.5];
+/** After so many failures, the cell's model has nothing more to say, and the next cell gets its turn. */
+const MOST_ATTEMPTS = 6;
+
+const verdicts = new WeakMap<Observation, boolean>();
 
 /** Each load at which a proof was attempted: its latest trial, all its requests, and whether they prove it. */
 export function attemptsIn({ counted, problem }: SearchState) {
   return [...group(counted, ({ point }) => setupKey(point)).values()].flatMap((repeats) => {
-    const last = repeats.findLast(({ recorded }) => recorded.confirms);
+    const last = repeats.findLast(({ measurement }) => measurement.confirms);
     if (!last) return [];
-    const latest = repeats.at(-1) as Tried;
-    const proven =
-      verdicts.get(latest) ??
+    const proven = cached(verdicts, repeats.at(-1) as Observation, () =>
       isProven(
-        repeats.map(({ recorded }) => recorded),
+        repeats.map(({ measurement }) => measurement),
         problem.slo,
-      );
-    verdicts.set(latest, proven);
+      ),
+    );
     return { last, proven, requests: sumBy(repeats, ({ requests }) => requests) };
   });
 }
 
-/** The contenders in the order of their turn. Of those that tie with the best, the simplest comes first. */
-function queueOf(state: SearchState, model: CapacityModel): Incumbent[] {
-  const contenders = uniqBy(contendersIn(state, model), ({ cell }) => cellKey(cell));
+/**
+ * The contenders in the order of their turn. A cell whose proof has begun keeps its turn unless another clearly leads,
+ * as a launch would be lost. Of those that tie with the best, the simplest comes first.
+ */
+function queueOf(state: SearchState): Contender[] {
+  const contenders = uniqBy(contendersIn(state), ({ cell }) => cellKey(cell));
   const within = (share: number) =>
     contenders.filter(({ value }) => value >= (contenders[0]?.value ?? 0) - share);
-  const begun = within(PROOF.loyalty).filter(({ cell }) =>
-    state.trialsOf(cell).some(({ recorded }) => recorded.confirms),
+  const begun = within(2 * state.priors.economy.unprovable).filter(({ cell }) =>
+    state.trialsOf(cell).some(({ measurement }) => measurement.confirms),
   );
-  const ties = within(2 * TIE_SHARE).sort((a, b) => changesIn(state, a.cell) - changesIn(state, b.cell));
-  const simpler = state.byCapacity && ties[0] ? [simplified(state, model, ties[0])] : [];
+  const changes = ({ cell }: Contender) => changedKnobsOf(state, cell).length;
+  const ties = within(2 * TIE_SHARE).sort((a, b) => changes(a) - changes(b));
+  const simpler = state.ranksByCapacity && ties[0] ? [simplified(state, ties[0])] : [];
   return uniqBy([...begun, ...simpler, ...ties, ...contenders], ({ cell }) => cellKey(cell));
 }
 
-/** A launch changes several flags at once, so a winner carries some that do nothing. Those go back to their defaults. */
-function simplified(state: SearchState, model: CapacityModel, winner: Incumbent): Incumbent {
+/**
+ * A launch changes several flags at once, so a winner carries some that do nothing. They go back to their defaults one
+ * by one, while the loss that this is expected to risk is within a tie.
+ */
+function simplified(state: SearchState, winner: Contender): Contender {
+  const { model, priors } = state;
   const grid = state.space?.grid;
-  const { load } = winner;
-  const tests = model.of(winner.cell)?.testsAt(load);
-  if (!grid || !tests) return winner;
-  const regretOf = (own: CellModel) =>
-    Math.max(
-      ...own.testsAt(load).map(({ query, tolerated }, i) => {
-        const theirs = tests[i] as (typeof tests)[number];
-        const level = model.slowdowns.meanAt(theirs.query) + tolerated - theirs.tolerated;
-        return expectedExcess(model.slowdowns.posteriorAt(query, theirs.query), level);
-      }),
-    );
-  const without = ({ cell }: Incumbent, knob: string) => {
+  if (!grid) return winner;
+  const theirs = model.of(winner.cell).marginsAt(winner.load);
+  const regretOf = (cell: Setup) => {
+    const margins = model.of(cell).marginsAt(winner.load, model.of(winner.cell).asRival(winner.load));
+    const least = Math.min(...theirs.map(({ posterior }) => centreOf(posterior)));
+    return Math.max(...margins.map(({ posterior }) => expectedExcess(transformed(posterior, -1, least), 0)));
+  };
+  const without = ({ cell }: Contender, knob: string) => {
     const setup = grid.setupOf({ ...cellIn(grid, cell), [knob]: grid.defaults[knob] });
-    const own = setup && state.launchOf(setup).chance > PROOF.plausible ? model.of(setup) : undefined;
-    const expected = own && expectedOf(own);
-    return own && expected && expected.value > winner.value - 2 * TIE_SHARE
-      ? { ...expected, regret: regretOf(own) }
+    const expected =
+      setup && state.launchOf(setup).chance > priors.proof.leastChance ? expectedOf(state, setup) : undefined;
+    return expected && expected.value > winner.value - 2 * TIE_SHARE
+      ? { ...expected, regret: regretOf(expected.cell) }
       : [];
   };
   for (let simplest = winner; ; ) {
@@ -95,176 +108,164 @@ function simplified(state: SearchState, model: CapacityModel, winner: Incumbent)
       changedKnobsOf(state, from.cell).flatMap((knob) => without(from, knob)),
       ({ regret }) => regret,
     );
-    if (!next || next.regret > PROOF.regret) return simplest;
+    if (!next || next.regret > 2 * TIE_SHARE) return simplest;
     simplest = next;
   }
 }
 
-/**
- * With no simulator and no failure to go by, a capacity far above the passes is a guess. A proof stays near them,
- * and below them if it is the last that the budget holds.
- */
-function withinReach(state: SearchState, model: CapacityModel, contender: Incumbent): Incumbent {
-  const { cell, load } = contender;
-  const own = model.of(cell);
-  const { floor, ceiling } = state.bracketOf(cell);
-  if (
-    !own ||
-    !load ||
-    !("value" in load) ||
-    !state.byCapacity ||
-    model.isSimulated ||
-    Number.isFinite(ceiling)
-  )
-    return contender;
-  const others = state.counted.map((one) => state.bracketOf(one.cell).floor / gpusOf(one.cell));
-  const passed = floor || gpusOf(cell) * Math.max(0, ...others);
-  if (passed === 0) return contender;
-  const attempts = [true, false].map(
-    (launches) => pricesOf(state, own, own.loadAt(passed), { kind: "proof", launches })[0] as Price,
-  );
-  const reach = passed * Math.exp(isAffordable(state, ...attempts) ? RAMP.reach : 0);
-  const nearer = own.loadAt(Math.min(load.value, state.ladder[rungAt(state.ladder, reach)] as number));
-  return { cell, load: nearer, value: own.valueAt(nearer) };
+/** What the proof of this contender will cost, so that the search can set it aside. */
+export function proofAhead(state: SearchState, { cell, load }: Contender): Price | undefined {
+  const prices = load ? pricesOf(state, cell, load, "proof", true) : [];
+  const usual =
+    prices.find(({ requests }) => requests >= 4 * comfortableLength(state.problem.slo)) ?? prices.at(-1);
+  return isAffordable(state, usual) ? usual : prices[0];
 }
 
-/** Undefined when no proof is worth its cost or within the budget. `ahead` plans one for later, to set its cost aside. */
-export function proofFor(state: SearchState, model: CapacityModel, ahead?: Incumbent): Proof | undefined {
+/** Undefined when no proof is worth its cost or within the budget. */
+export function proofFor(state: SearchState): Proof | undefined {
   const attempts = attemptsIn(state);
   const proven = Math.max(
     ...attempts.filter((attempt) => attempt.proven).map(({ last }) => measuredValue(state, last)),
   );
-  for (const contender of ahead
-    ? [ahead]
-    : queueOf(state, model).map((one) => withinReach(state, model, one))) {
-    const key = cellKey(contender.cell);
-    const isNew = state.byCapacity && !attempts.some(({ last, proven }) => proven && last.key === key);
-    const bar = ahead ? -Infinity : proven + (isNew ? ECONOMY.unprovable : 0);
-    if (contender.value <= bar) continue;
-    const proof = proofOfCell(
-      state,
-      model,
-      contender,
-      attempts.filter(({ last }) => last.key === key),
-      bar,
-    );
+  for (const contender of queueOf(state)) {
+    const own = attempts.filter(({ last }) => state.isSame(last.cell, contender.cell));
+    const isNew = state.ranksByCapacity && !own.some((attempt) => attempt.proven);
+    const bar = proven + (isNew ? state.priors.economy.unprovable : 0);
+    const proof = contender.value > bar ? proofOfCell(state, contender, own, bar) : undefined;
     if (proof) return proof;
   }
   return undefined;
 }
 
+/**
+ * Each limit's margin at this load. Where other cells have made the model unsure of everything, the cell's own trials
+ * near or above this load are the better witness, so whichever of the two is more certain is taken.
+ */
+function beliefsAt(state: SearchState, cell: Setup, amount: number): Margin[] {
+  const { byLoad, loadReach } = state.priors.slowdown;
+  const trials = state.trialsOf(cell);
+  const belowOf = ({ point }: Observation) => Math.max(0, Math.log(amount / (loadValueOf(point) ?? amount)));
+  const margins = state.model.of(cell).marginsAt(state.loadAt(amount));
+  if (state.loads.kind === "concurrency") {
+    // A closed loop repeats well, and its latencies never fall with load.
+    const rooms = trials
+      .filter((one) => passes(one) && belowOf(one) === 0)
+      .map(({ judgement }) => judgement.binding?.headroom ?? 0);
+    const posterior = [{ mean: -Math.log1p(-Math.min(0.99, Math.max(...rooms))), variance: 0 }];
+    return rooms.length > 0 ? margins.map((margin) => ({ ...margin, posterior })) : margins;
+  }
+  return margins.map((margin) => {
+    const witnesses = trials.flatMap((one) => {
+      const apart = Math.log(amount / (loadValueOf(one.point) ?? amount)) / loadReach;
+      const variance =
+        margin.noiseAt(one.requests) -
+        margin.noiseAt(Infinity) +
+        LAUNCH_SD ** 2 +
+        3 * (2 * byLoad * apart) ** 2;
+      const shown = margin.shownBy(one);
+      return shown === undefined ? [] : { shown, precision: 1 / variance };
+    });
+    const precision = sumBy(witnesses, (one) => one.precision);
+    const mean = sumBy(witnesses, (one) => one.precision * one.shown) / precision;
+    return 1 / precision < varianceOf(margin.posterior)
+      ? { ...margin, posterior: [{ mean, variance: 1 / precision }] }
+      : margin;
+  });
+}
+
 function proofOfCell(
   state: SearchState,
-  model: CapacityModel,
-  { cell, value, load: best }: Incumbent,
-  attempts: ReturnType<typeof attemptsIn>,
+  contender: Contender,
+  attempts: readonly Attempt[],
   proven: number,
 ): Proof | undefined {
-  const { slowdowns } = model;
-  const own = model.of(cell);
+  const { cell, load: best } = contender;
+  const { priors, loadAt } = state;
+  const own = state.model.of(cell);
   const trials = state.trialsOf(cell);
   const failures = attempts.filter((attempt) => !attempt.proven);
+  const breakdowns = state.history.failures.filter(
+    ({ setup, cause }) => cause !== "infrastructure" && state.isSame(setup, cell),
+  );
   // A doubt that every trial raises, or results with no requests behind them, no load can mend.
   const isHopeless =
     trials.length > 1 &&
-    trials.every(({ point, recorded }) => point.doubt !== undefined || !recorded.timings);
-  if (!own || !best || !("value" in best) || isHopeless || failures.length >= PROOF.attempts)
+    trials.every(({ point, measurement }) => point.doubt !== undefined || !measurement.timings);
+  if (!best || !("value" in best) || isHopeless || failures.length + breakdowns.length >= MOST_ATTEMPTS)
     return undefined;
 
   const latest = trials.at(-1);
-  const isUp = state.isRunning(cell);
   const pricesAt = (amount: number, launches: boolean) =>
-    pricesOf(state, own, own.loadAt(amount), { kind: "proof", launches });
-  const canLaunch = isAffordable(state, pricesAt(best.value, true)[0] as Price);
-  const fresh = !isUp || (canLaunch && !latest?.recorded.confirms);
-  const proofAt = (amount: number, price: Price, chance: number) => ({
-    setup: { ...cell, ...loadKeys(own.loadAt(amount)) },
-    price,
-    fresh,
-    chance,
-    failed: failures.length,
-  });
+    pricesOf(state, cell, loadAt(amount), "proof", launches);
+  const canLaunch = isAffordable(state, pricesAt(best.value, true)[0]);
+  const fresh = !state.isRunning(cell) || (canLaunch && !latest?.measurement.confirms);
+  const proofAt = (amount: number, price: Price, chance: number) => {
+    const setup = { ...cell, ...loadKeys(loadAt(amount)) };
+    return {
+      setup,
+      price,
+      fresh,
+      chance,
+      failed: failures.length,
+      stepsUp: attempts.length > failures.length,
+    };
+  };
 
-  // Trials that are too short for any proof add up.
+  // Trials that the study's limits keep too short for any proof add up.
   const needed = comfortableLength(state.problem.slo);
   const short = failures.find(({ last, requests }) => last === latest && passes(last) && requests < needed);
   const again = short && loadValueOf(short.last.point);
-  if (again !== undefined && isAffordable(state, pricesAt(again, fresh)[0] as Price))
-    return proofAt(again, pricesAt(again, fresh)[0] as Price, 0.5);
-  // A measurer may give fewer requests than it was asked for.
-  const given =
-    latest?.recorded.confirms && passes(latest) && latest.requests < needed * 3
-      ? Math.max(needed, latest.requests)
-      : Infinity;
+  const [repeat] = again === undefined ? [] : pricesAt(again, fresh);
+  if (again !== undefined && repeat && isAffordable(state, repeat)) return proofAt(again, repeat, 1 / 2);
 
+  // Each failure doubles the least step down.
   const lowestFailed = Math.min(...failures.map(({ last }) => loadValueOf(last.point) ?? 0));
   const top = Math.min(
-    lowestFailed * Math.exp(-PROOF.stepDown * 2 ** (failures.length - 1)),
-    state.byCapacity ? Infinity : best.value,
+    best.value,
+    lowestFailed * Math.exp(-TIE_SHARE * 2 ** failures.length),
+    mostLoad(state, cell, "proof"),
   );
-  const { ceiling } = state.bracketOf(cell);
-  const from = Math.min(best.value, top);
   const amounts = uniq(
-    AIMS.map((aim) =>
-      state.ladder.findLast((load) => load <= Math.min(top, from * Math.exp(aim)) && load < ceiling),
-    ),
-  );
+    AIMS.map((aim) => state.loads.ladder.findLast((load) => load <= top * Math.exp(aim))),
+  ).filter(isNotNil);
 
-  /** At the end of a budget, a short proof of a low load is better than none. */
-  const lengthsAt = (amount: number) => {
-    const usual = pricesAt(amount, fresh).filter((price) => isAffordable(state, price));
-    if (usual.length > 0 || Number.isFinite(proven)) return usual;
-    return pricesOf(state, own, own.loadAt(amount), { kind: "proof", launches: fresh, isShort: true }).filter(
-      (price) => isAffordable(state, price),
-    );
-  };
   const choices = amounts.flatMap((amount) => {
-    if (amount === undefined) return [];
-    const load = own.loadAt(amount);
-    const tests = own
-      .testsAt(load)
-      .map((test) => ({ ...test, posterior: slowdowns.posteriorAt(test.query) }));
-    // A closed loop repeats well, so a trial that passed at this load or above is a better witness than a smooth model.
-    const witnesses = state.byCapacity
-      ? []
-      : trials.filter((one) => passes(one) && (loadValueOf(one.point) ?? 0) >= amount);
-    const seen = Math.max(
-      ...witnesses.map(({ judgement }) => -Math.log1p(-Math.min(0.99, judgement.binding?.headroom ?? 0))),
-    );
-    const holds =
-      seen > 0 ? 1 : chanceOfAll(tests.map(({ tolerated, posterior }) => chanceBelow(posterior, tolerated)));
-    return lengthsAt(amount).map((price) => {
-      const mayRetry = isAffordable(state, price, pricesAt(amount, false)[0] as Price);
-      const sigmas = PROOF.sigmas * (mayRetry || Number.isFinite(proven) ? 1 : PROOF.lastChance);
-      const chance = chanceOfAll(
-        tests.map(({ tolerated, query, posterior }) => {
-          const noise = slowdowns.noiseAt(query, Math.min(given, Math.max(needed, price.requests)));
-          const margin = sigmas * Math.sqrt(noise + LAUNCH_SD ** 2);
-          const spread = { noise: noise + slowdowns.launchVariance };
-          const modelled = chanceBelow(
-            posterior.map((one) => ({ ...one, ...spread })),
-            tolerated - margin,
+    const beliefs = beliefsAt(state, cell, amount);
+    const holds = chanceOfAll(beliefs.map(({ posterior }) => chanceAbove(posterior, 0)));
+    const gained = amount === best.value ? contender.value : own.valueAt(loadAt(amount));
+    const [retry] = pricesAt(amount, false);
+    return pricesAt(amount, fresh)
+      .filter((price) => isAffordable(state, price))
+      .map((price) => {
+        const chances = beliefs.map(({ posterior, noiseAt }) => {
+          const noise = noiseAt(Math.max(needed, price.requests));
+          // The judge's bound allows for sampling and for the next launch, and knows of no other noise.
+          const asked = priors.proof.sigmas * Math.sqrt(noise - noiseAt(Infinity) + LAUNCH_SD ** 2);
+          return chanceAbove(
+            transformed(posterior, 1, 0, noise - noiseAt(Infinity) + own.launchVariance()),
+            asked,
           );
-          return Math.max(
-            modelled,
-            chanceBelow([{ weight: 1, mean: 0, variance: spread.noise, ...spread }], seen - margin),
-          );
-        }),
-      );
-      const gained = amount === best.value ? value : own.valueAt(load);
-      // What is left if it fails: the proof in hand, a second attempt lower down, or nothing at all.
-      const retry = Math.min(value - PROOF.fallback, gained - 2 * PROOF.stepDown) - (mayRetry ? 0 : 1);
-      const outcome =
-        chance * gained +
-        (1 - chance) * (Number.isFinite(proven) ? proven : retry - (1 - chance) * PROOF.fallback);
-      return {
-        ...proofAt(amount, price, chance),
-        holds,
-        merit: outcome - PROOF.thrift * breakEven(price.gpuSeconds, cell),
-      };
-    });
+        });
+        const chance = chanceOfAll(chances);
+        // What is left if it fails: the proof in hand, a second attempt lower down, or nothing at all.
+        const lower =
+          Math.min(contender.value - priors.proof.setback, gained) - (1 - chance) * priors.proof.setback;
+        const left = Number.isFinite(proven)
+          ? proven
+          : isAffordable(state, price, retry)
+            ? lower
+            : gained - 2;
+        const cost = breakEven(state, price.gpuSeconds, cell);
+        return {
+          ...proofAt(amount, price, chance),
+          holds,
+          merit: chance * gained + (1 - chance) * left - cost,
+        };
+      });
   });
-  const likely = choices.filter(({ chance, holds }) => chance >= LEAST_CHANCE && holds >= PROOF.plausible);
+  const likely = choices.filter(
+    ({ chance, holds }) => chance >= priors.stepUpChance && holds >= priors.proof.leastChance,
+  );
   const isFirst = attempts.length === 0 && !Number.isFinite(proven) && trials.some(passes);
   const chosen =
     maxBy(likely, ({ merit }) => merit) ?? (isFirst ? maxBy(choices, ({ chance }) => chance) : undefined);

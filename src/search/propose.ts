@@ -1,178 +1,132 @@
 /** The ask side of the search: the next trial, or the reason to stop. Pure functions of the problem and its history. */
 import { maxBy } from "es-toolkit";
-import { cellKey } from "../domain/cell.js";
 import { formatNumber, formatPercent } from "../domain/phrases.js";
-import { loadKeys, loadValueOf, type Setup } from "../domain/point.js";
+import { gpusOf } from "../domain/point.js";
+import { passes, withoutLoad } from "../model/observations.js";
+import { MEASURE } from "../model/simulators.js";
 import type { Acquisition } from "./acquisition.js";
-import { type CapacityModel, measuredValue } from "./capacity-model.js";
-import { contendersIn, type Incumbent } from "./contenders.js";
-import { ECONOMY, PROOF } from "./priors.js";
-import { attemptsIn, type Proof, proofFor } from "./proof.js";
-import { modelFor, rankTrials } from "./ranking.js";
-import { passes, type SearchState, searchStateOf, wasCramped } from "./search-state.js";
+import { type Choice, guardsOf } from "./guards.js";
+import { attemptsIn, type Proof, proofAhead, proofFor } from "./proof.js";
+import { type Ranking, rankTrials } from "./ranking.js";
+import { measuredValue, type SearchState, searchStateOf } from "./search-state.js";
 import { isAffordable, launchSeconds, type Price } from "./trial-cost.js";
 import type { History, Problem, Proposal } from "./types.js";
 
 /** After this many results that all lack a metric of the SLO, more of them will not help. */
 const MOST_UNJUDGED = 3;
-const FREE: Price = { requests: 0, seconds: 0, gpuSeconds: 0 };
 
 export function percent(share: number): string {
   return share < 0.001 ? "under 0.1%" : formatPercent(Number(share.toPrecision(2)));
 }
 
-function explain({ chance, gain, price, isDoubt }: Acquisition, hasBest: boolean): string {
+function explain(
+  { setup, chance, gain, price }: Acquisition,
+  { hasIncumbent }: Ranking,
+  state: SearchState,
+): string {
   const odds = `it has a chance of ${percent(Math.min(chance, 0.99))}`;
-  if (!hasBest) return `${odds} to meet the SLO near the best that is expected`;
+  if (!hasIncumbent) return `${odds} to meet the SLO near the best that is expected`;
   if (chance === 0) return "it narrows down the capacity of the best cell so far";
   const cost = price
     ? ` for ${formatNumber(Number((price.gpuSeconds / 60).toPrecision(2)))} GPU-minutes`
     : "";
-  const doubt = isDoubt ? "; the simulator expects less, but is not trusted here" : "";
-  return `${odds} to beat the best, and an expected gain of ${percent(Math.expm1(gain))}${cost}${doubt}`;
+  const cell = withoutLoad(setup);
+  const isUnchecked =
+    state.model.of(cell).isSimulated &&
+    state.trialsOf(cell).length === 0 &&
+    state.model.verdictOf(cell) === MEASURE;
+  const unchecked = isUnchecked ? "; the simulator is unchecked here" : "";
+  return `${odds} to beat the best, and an expected gain of ${percent(Math.expm1(gain))}${cost}${unchecked}`;
 }
 
-function explainProof({ failed, fresh }: Proof, { problem }: SearchState): string {
+function explainProof({ failed, stepsUp, fresh }: Proof, { problem }: SearchState): string {
+  if (stepsUp) return "the last proof passed with room to spare, so it steps up";
   if (failed > 0) return "the last proof fell short, so it steps down to a load that can be proven";
   return `confirms the best point ${fresh && problem.startsServers !== false ? "on a fresh launch" : "by a repeat"}`;
 }
 
-/** A contender whose only launch compiled, and so had less KV cache than later ones get. */
-function relaunchIn(
-  state: SearchState,
-  model: CapacityModel,
-  best: Incumbent | undefined,
-): Setup | undefined {
-  const { failures } = state.history;
-  const unlucky = failures.find(
-    ({ setup, cause, compiled }) =>
-      compiled &&
-      cause === "out-of-memory" &&
-      failures.filter((other) => cellKey(other.setup) === cellKey(setup)).length === 1 &&
-      ![...state.history.pending, ...state.counted.map(({ cell }) => cell)].some(
-        (other) => cellKey(other) === cellKey(setup),
-      ),
-  );
-  if (unlucky) return unlucky.setup;
-  const cramped = contendersIn(state, model).find(
-    ({ cell, value }) =>
-      best &&
-      cellKey(cell) !== cellKey(best.cell) &&
-      value > best.value - PROOF.fallback &&
-      state.trialsOf(cell).some(({ recorded }) => wasCramped(recorded)) &&
-      new Set(state.trialsOf(cell).map(({ recorded }) => recorded.launch)).size === 1 &&
-      ![...state.history.pending, ...failures.map(({ setup }) => setup)].some(
-        (other) => cellKey(other) === cellKey(cell),
-      ),
-  );
-  return cramped?.load && { ...cramped.cell, ...loadKeys(cramped.load) };
+/** The proof, and a second attempt on the same server once the search has had a few trials. */
+function reserveFor(state: SearchState, proof: Price | undefined, isProven: boolean): Price[] {
+  if (!proof) return [];
+  const seconds = proof.seconds - launchSeconds(state);
+  const retry = { ...proof, seconds, gpuSeconds: (proof.gpuSeconds * seconds) / proof.seconds };
+  return state.history.asked > MOST_UNJUDGED && !isProven ? [proof, retry] : [proof];
 }
 
 export function propose(problem: Problem, history: History): Proposal {
   const state = searchStateOf(problem, history, "trial");
   const { counted } = state;
-  const settled = history.pending.length === 0;
+  const isSettled = history.pending.length === 0;
   const unjudged = counted.filter(({ judgement }) => judgement.result === "unknown");
-  if (
-    unjudged.length >= MOST_UNJUDGED &&
-    counted.every(({ judgement }) => /unknown|fail/.test(judgement.result))
-  ) {
+  if (unjudged.length >= MOST_UNJUDGED && !counted.some(passes)) {
     const reason = `no trial can be judged: ${unjudged[0]?.judgement.reasons[0]}`;
-    return settled ? { kind: "stop", reason } : { kind: "wait" };
+    return isSettled ? { kind: "stop", reason } : { kind: "wait" };
   }
 
-  const model = modelFor(state);
-  const { best, incumbent, trials } = rankTrials(state, model);
-  const unlimited = { ...state, history: { ...history, left: undefined } };
-  const usual = state.mustProve && best ? proofFor(unlimited, model, best)?.price : undefined;
-  const proof = (usual && !isAffordable(state, usual) && proofFor(state, model, best)?.price) || usual;
+  const ranking = rankTrials(state);
+  const { best, hasIncumbent, trials } = ranking;
+  const ahead = state.mustProve && best ? proofAhead(state, best) : undefined;
   const proven = attemptsIn(state).flatMap(({ last, proven }) => (proven ? last : []));
   const isProven = proven.length > 0;
   const leader = maxBy(isProven ? proven : counted.filter(passes), (one) => measuredValue(state, one));
-  const standing = (gpuSeconds: number) => ({
-    best: leader && { point: leader.point, proven: isProven },
-    gpuMinutesLeft: state.space && Math.min(gpuSeconds, history.left?.gpuSeconds ?? Infinity) / 60,
-  });
-
-  // The budget must still hold a proof after this trial, and a second attempt unless it is small.
-  const retry = proof && {
-    ...proof,
-    seconds: proof.seconds - launchSeconds(state),
-    gpuSeconds: proof.gpuSeconds * (1 - launchSeconds(state) / proof.seconds),
-  };
-  const isRoomy = history.asked >= 4;
-  const reserve =
-    (incumbent || !settled) && proof && retry ? [proof, ...(isRoomy && !isProven ? [retry] : [])] : [];
-  const fits = (price = FREE) => isAffordable(state, price, ...reserve);
-  const worthwhile = trials.filter(({ worth }) => worth >= 1);
-  const next =
-    worthwhile.find(({ price }) => fits(price)) ??
-    (history.asked === 0 ? trials.find(({ price }) => fits(price)) : undefined);
-  if (next) {
-    const { setup, price, worth } = next;
-    const unvaried = model.axes.filter((axis) =>
-      counted.every(({ cell }) => axis.coordinateOf(cell) === axis.coordinateOf(setup)),
+  const trialOf = ({ setup, reason, price, fresh }: Choice, gpuSecondsAfter: number) => {
+    const gpuSeconds = Math.min(
+      (price?.gpuSeconds ?? 0) + gpuSecondsAfter,
+      history.left?.gpuSeconds ?? Infinity,
     );
-    const launches = Math.log2(1 + worth) / 2 + unvaried.length / 2;
-    const each =
-      ((proof?.gpuSeconds ?? 0) / (proof?.seconds ?? 1)) * launchSeconds(state) +
-      (price?.gpuSeconds ?? 0) / 2;
-    const left = (price?.gpuSeconds ?? 0) + launches * each + 1.5 * (proof?.gpuSeconds ?? 0);
-    return {
-      kind: "trial",
-      setup,
-      requests: price?.requests,
-      reason: explain(next, incumbent !== undefined),
-      ...standing(left),
+    const standing = {
+      best: leader && { point: leader.point, proven: isProven },
+      gpuMinutesLeft: state.space && gpuSeconds / 60,
     };
-  }
-  // Before it says that nothing meets the SLO, it tries the likeliest of the lighter loads.
-  const lightest = Math.min(...counted.map(({ point }) => loadValueOf(point) ?? 0));
-  const lighter = trials.filter(({ setup, price }) => (loadValueOf(setup) ?? 0) < lightest && fits(price));
-  const isLost = settled && !counted.some(passes) && counted.length < MOST_UNJUDGED;
-  const last = isLost ? maxBy(lighter, ({ chance }) => chance) : undefined;
-  if (last) {
-    const reason = "nothing is likely to meet the SLO, and this should come nearest";
-    return {
-      kind: "trial",
-      setup: last.setup,
-      requests: last.price?.requests,
-      reason,
-      ...standing(last.price?.gpuSeconds ?? 0),
-    };
-  }
-  const again = relaunchIn(state, model, incumbent);
-  if (again && fits(proof)) {
-    const reason = "its first launch compiled, which left it less KV cache than later ones get";
-    return { kind: "trial", setup: again, fresh: true, reason, ...standing(2 * (proof?.gpuSeconds ?? 0)) };
-  }
-  if (!settled) return { kind: "wait" };
+    return { kind: "trial", setup, reason, requests: price?.requests, fresh, ...standing } as const;
+  };
 
-  const attempt = state.mustProve ? proofFor(state, model) : undefined;
-  if (attempt) {
-    const { setup, price, fresh, chance } = attempt;
-    const reason = explainProof(attempt, state);
-    return {
-      kind: "trial",
-      setup,
-      requests: price.requests,
-      confirms: true,
-      fresh,
-      reason,
-      ...standing(price.gpuSeconds * (2 - chance)),
-    };
+  // Prices are guesses until a launch has been timed, so the first trial runs whatever the budget.
+  const reserve = hasIncumbent || !isSettled ? reserveFor(state, ahead, isProven) : [];
+  const fits = ({ price }: { price?: Price }) =>
+    history.asked === 0 || isAffordable(state, price, ...reserve);
+  const worthwhile = trials.filter(({ worth }) => worth >= 1);
+  const acquired = worthwhile.find(fits) ?? (history.asked === 0 ? trials[0] : undefined);
+  const guarded = (when: "first" | "last") =>
+    guardsOf(state)
+      .flatMap((guard) => guard[when]?.(state, trials.filter(fits)) ?? [])
+      .find(fits);
+  const next =
+    guarded("first") ??
+    (acquired && { ...acquired, reason: explain(acquired, ranking, state) }) ??
+    guarded("last");
+  if (next) {
+    // Each doubling of the best trial's worth, and each knob that has not been varied, has taken about half a launch.
+    const unvaried = state.model.axes.filter((axis) =>
+      counted.every(({ cell }) => axis.coordinateOf(cell) === axis.coordinateOf(next.setup)),
+    );
+    const launches = (Math.log2(1 + (acquired?.worth ?? 0)) + unvaried.length) / 2;
+    const each = gpusOf(next.setup) * launchSeconds(state) + (next.price?.gpuSeconds ?? 0) / 2;
+    return trialOf(next, launches * each + 1.5 * (ahead?.gpuSeconds ?? 0));
   }
-  const [top] = trials;
-  if (worthwhile.length > 0 || !isAffordable(state, (!isProven && proof) || FREE))
+  if (!isSettled) return { kind: "wait" };
+
+  const proof = state.mustProve ? proofFor(state) : undefined;
+  if (proof)
+    return {
+      ...trialOf(
+        { ...proof, reason: explainProof(proof, state) },
+        proof.price.gpuSeconds * (1 - proof.chance),
+      ),
+      confirms: true,
+    };
+  const wanted =
+    state.mustProve && history.left && proofFor({ ...state, history: { ...history, left: undefined } });
+  if (worthwhile.length > 0 || wanted)
     return { kind: "stop", reason: "the budget ended the search", outOfBudget: true };
-  const goal = incumbent
-    ? `an expected gain of ${percent(top?.gain ?? 0)}`
-    : `a chance of ${percent(top?.chance ?? 0)} to meet the SLO`;
-  const hours = ECONOMY.paybackSeconds / 3600;
+  const [top] = trials;
+  if (!top) return { kind: "stop", reason: "nothing is left to try" };
+  const goal = hasIncumbent
+    ? `an expected gain of ${percent(top.gain)}`
+    : `a chance of ${percent(top.chance)} to meet the SLO`;
+  const hours = problem.priors.economy.paybackSeconds / 3600;
   return {
     kind: "stop",
-    reason: top
-      ? `no trial is worth its cost: the best has ${goal}, which ${hours} hours of serving would not repay`
-      : "nothing is left to try",
+    reason: `no trial is worth its cost: the best has ${goal}, which ${hours} hours of serving would not repay`,
   };
 }

@@ -1,11 +1,11 @@
-/** What a trial will cost, how long it may be, and what it must gain to be worth that. */
+/** How long a trial must be, what it will cost, and what it must gain to be worth that. */
+import { sumBy, uniq } from "es-toolkit";
 import { durationMs } from "../domain/duration.js";
 import { gpusOf, type Load, type Setup } from "../domain/point.js";
+import { proofSeconds } from "../domain/proof-length.js";
 import type { Slo } from "../domain/slo.js";
 import { requestsToProve } from "../judge/confidence.js";
 import { cached } from "../math/cached.js";
-import type { CellModel } from "./capacity-model.js";
-import { ECONOMY, TRIAL_LENGTH } from "./priors.js";
 import type { SearchState } from "./search-state.js";
 
 export interface Price {
@@ -15,6 +15,15 @@ export interface Price {
   readonly gpuSeconds: number;
 }
 
+/** A `probe` is a step of the ramp on an unknown server, which only looks for the order of magnitude. */
+export type TrialKind = "probe" | "search" | "proof";
+
+/** The lengths to choose from, as multiples of the requests that a comfortable pass needs. */
+const LENGTHS = { probe: [0], search: [1, 2, 4], proof: [1, 2, 4, 8, 16, 32] };
+/** At a low rate a search trial is cut to so many seconds, and a probe always. Neither has fewer than these requests. */
+const SECONDS = { search: 600, probe: 10 };
+const FEWEST_REQUESTS = 8;
+
 const comfortable = new Map<string, number>();
 
 /** The requests that prove the SLO when none comes near a limit: about 350 for a p95. */
@@ -22,70 +31,70 @@ export function comfortableLength(slo: Slo): number {
   return cached(comfortable, slo.text, () => requestsToProve(slo));
 }
 
-export function launchSeconds({ problem, history }: SearchState): number {
-  return problem.startsServers === false ? 0 : (history.startupSeconds ?? ECONOMY.startupSeconds);
+export function launchSeconds({ problem, history, priors }: SearchState): number {
+  return problem.startsServers === false ? 0 : (history.startupSeconds ?? priors.economy.startupSeconds);
 }
 
 /** The price of each length that the search may choose, from the shortest. */
 export function pricesOf(
   state: SearchState,
-  model: CellModel,
+  cell: Setup,
   load: Load,
-  { kind, launches, isShort }: { kind: "probe" | "search" | "proof"; launches: boolean; isShort?: boolean },
+  kind: TrialKind,
+  launches: boolean,
 ): Price[] {
-  const { slo, trial = {} } = state.problem;
-  const latency = model.latencyAt(load);
+  const { problem, priors } = state;
+  const { slo, trial = {} } = problem;
+  const lifetime = state.model.of(cell).lifetimeAt(load);
   const amount = "value" in load ? load.value : 1;
-  const rate = load.kind === "rate" ? amount : amount / latency;
-  const turnovers = TRIAL_LENGTH.turnovers * rate * latency;
-  const afterLaunch =
-    launches && kind === "search" && state.byCapacity
-      ? Math.min(TRIAL_LENGTH.ofLaunch * launchSeconds(state) * rate, 4 * comfortableLength(slo))
-      : 0;
-  const { probe } = TRIAL_LENGTH;
-  const soak = kind === "proof" && trial.soak ? (rate * durationMs(trial.soak)) / 1000 : 0;
-  const wanted =
-    kind === "probe"
-      ? [
-          Math.max(
-            probe.requests,
-            Math.min(probe.seconds * rate, comfortableLength(slo)),
-            load.kind === "rate" ? 0 : 3 * amount,
-          ),
-        ]
-      : TRIAL_LENGTH[isShort ? "shortProof" : kind].map((multiple) =>
-          Math.max(
-            Math.min(multiple * comfortableLength(slo), rate * TRIAL_LENGTH.longestSeconds[kind]),
-            kind === "proof" ? comfortableLength(slo) : probe.requests,
-            turnovers,
-            afterLaunch,
-          ),
-        );
+  const rate = load.kind === "rate" ? amount : amount / lifetime;
+  const usual = comfortableLength(slo);
+  const launch = launches ? launchSeconds(state) : 0;
+
+  const steady = kind === "probe" && load.kind === "rate" ? 0 : priors.trial.lifetimes * rate * lifetime;
+  const least = {
+    probe: Math.min(SECONDS.probe * rate, usual),
+    search: state.ranksByCapacity ? priors.trial.shareOfLaunch * launch * rate : 0,
+    proof: usual,
+  }[kind];
+  const longest = kind === "proof" ? Infinity : rate * SECONDS.search;
   const most = Math.min(
     trial.max_requests ?? Infinity,
     trial.time ? (rate * durationMs(trial.time)) / 1000 : Infinity,
   );
-  const lengths = wanted.map((count) =>
-    Math.max(1, soak, Math.min(most, Math.max(count, trial.min_requests ?? 0))),
-  );
-  // Two digits, so that a length does not follow every wobble of the model.
-  const rounded = lengths.map((count) =>
-    Math.ceil(count === most || count === soak ? count : Number(count.toPrecision(2))),
-  );
-  return [...new Set(rounded)].map((requests) => {
-    // A warm-up and a drain of about one request's time each.
-    const seconds = (launches ? launchSeconds(state) : 0) + requests / rate + 2 * latency;
-    return { requests, seconds, gpuSeconds: seconds * gpusOf(model.cell) };
+  const lengths = LENGTHS[kind].map((multiple) => {
+    const wanted = Math.max(
+      Math.min(multiple * usual, longest),
+      least,
+      steady,
+      FEWEST_REQUESTS,
+      trial.min_requests ?? 0,
+    );
+    // Two digits, so that a length does not follow every wobble of the model.
+    return Math.ceil(
+      Math.max(
+        Math.min(most, Number(wanted.toPrecision(2))),
+        kind === "proof" ? rate * proofSeconds(trial) : 1,
+      ),
+    );
+  });
+  return uniq(lengths).map((requests) => {
+    // A warm-up and a drain of about one lifetime each.
+    const seconds = launch + requests / rate + 2 * lifetime;
+    return { requests, seconds, gpuSeconds: seconds * gpusOf(cell) };
   });
 }
 
 /** The least gain, as a share of what `deployed` serves, that repays so many GPU-seconds. */
-export function breakEven(gpuSeconds: number, deployed: Setup): number {
-  return Math.max(ECONOMY.leastSeconds, gpuSeconds / gpusOf(deployed)) / ECONOMY.paybackSeconds;
+export function breakEven({ priors: { economy } }: SearchState, gpuSeconds: number, deployed: Setup): number {
+  return Math.max(economy.leastSeconds, gpuSeconds / gpusOf(deployed)) / economy.paybackSeconds;
 }
 
-export function isAffordable({ history: { left } }: SearchState, ...prices: readonly Price[]): boolean {
-  const total = (key: "seconds" | "gpuSeconds") => prices.reduce((sum, price) => sum + price[key], 0);
+export function isAffordable(
+  { history: { left } }: SearchState,
+  ...prices: readonly (Price | undefined)[]
+): boolean {
+  const total = (key: "seconds" | "gpuSeconds") => sumBy(prices, (price) => price?.[key] ?? 0);
   return (
     !left ||
     (prices.length <= left.trials &&

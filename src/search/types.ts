@@ -1,69 +1,23 @@
-import type { FailureCause, Measurement } from "../domain/measurement.js";
-import type { Objective } from "../domain/objective.js";
-import type { Cell, Point, Setup, Value } from "../domain/point.js";
-import type { Slo } from "../domain/slo.js";
-import type { LoadRange } from "../domain/space.js";
-import type { Context } from "../domain/study-context.js";
-import type { TrialConfig, TrustConfig } from "../domain/study-schema.js";
+import type { Point, Setup } from "../domain/point.js";
+import type { TrialConfig } from "../domain/study-schema.js";
 import type { Judgement } from "../judge/judge.js";
-import type { Bottleneck, Calibration } from "../sim/simulator.js";
-import type { Simulators } from "../trust/simulator-modes.js";
-import type { Trust, Verdict } from "../trust/types.js";
+import type { FailedTrial, Recorded, Subject } from "../model/types.js";
 
-export interface Grid {
-  readonly values: Readonly<Record<string, readonly Value[]>>;
-  /** For each knob, the value among those that is nearest to leaving it out. */
-  readonly defaults: Cell;
-  /** The whole setup, but for its load. Undefined where the study's limits do not allow the cell. */
-  setupOf(cell: Cell): Setup | undefined;
-}
+export type { Candidates, Grid, Interval, Models, Prediction, Recorded } from "../model/types.js";
 
-/** What may be tried. */
-export type Candidates =
-  /** Each setup at most once, and all at the same cost. */
-  | { readonly kind: "table"; readonly setups: readonly Setup[] }
-  /** Any cell at any load in the range. Each cell is a whole setup but for its load. */
-  | {
-      readonly kind: "space";
-      /** All of them, or a sample of a very large space. */
-      readonly cells: readonly Setup[];
-      /** The whole space, where it is a product of knobs. */
-      readonly grid?: Grid;
-      readonly load: LoadRange;
-      /** The cell that is the user's current configuration. */
-      readonly baseline?: Setup;
-      /** The cell whose answers the others must give. It may be recommended only if it is among `cells`. */
-      readonly reference?: Setup;
-    };
-
-export interface Problem {
-  readonly slo: Slo;
-  readonly objective: Objective;
-  readonly seed: number;
-  readonly candidates: Candidates;
-  readonly context: Context;
-  readonly trust: TrustConfig;
+export interface Problem extends Subject {
   /** The study's limits on one trial. */
   readonly trial?: TrialConfig;
   /** False where trials run on a server that is already up. */
   readonly startsServers?: boolean;
-  /** Replaces the built-in simulator. */
-  readonly simulators?: Simulators;
-}
-
-export interface Recorded extends Measurement {
-  /** It ran on a launch that compiled. */
-  readonly compiled?: boolean;
+  /** The names of guards to leave out, so that a test or a benchmark can show what each is for. */
+  readonly unguarded?: readonly string[];
 }
 
 export interface History {
   /** Imported points first, then the results of trials. */
   readonly measurements: readonly Recorded[];
-  readonly failures: readonly {
-    readonly setup: Setup;
-    readonly cause: FailureCause;
-    readonly compiled?: boolean;
-  }[];
+  readonly failures: readonly FailedTrial[];
   /** Asked for and not yet told. */
   readonly pending: readonly Setup[];
   /** Cells whose server is up and idle, so that a trial on them needs no restart. */
@@ -79,6 +33,8 @@ export interface History {
 export interface SkippedCell {
   readonly cell: string;
   readonly reason: string;
+  /** The simulator is trusted there, and expects too little of it. */
+  readonly trusted?: boolean;
 }
 
 export type Proposal =
@@ -99,34 +55,6 @@ export type Proposal =
   /** Nothing is worth starting until a pending trial ends. */
   | { readonly kind: "wait" }
   | { readonly kind: "stop"; readonly reason: string; readonly outOfBudget?: boolean };
-
-/** `low` to `high` is a 90% interval. */
-export interface Interval {
-  readonly value: number;
-  readonly low: number;
-  readonly high: number;
-}
-
-export interface Prediction {
-  readonly setup: Setup;
-  readonly verdict: Verdict;
-  /** `simulated` with no measurement behind it, else `fitted`. */
-  readonly evidence: "simulated" | "fitted";
-  readonly passProbability: number;
-  /** By point key: `ttft_mean_ms`, `output_tok_s`, …. Empty when nothing can be said. */
-  readonly metrics: Readonly<Record<string, Interval>>;
-  readonly bottleneck?: Bottleneck;
-  /** Why the cell cannot start. */
-  readonly ruledOut?: string;
-}
-
-/** Everything that is learnt from the measurements. Parts are computed when first used. */
-export interface Models {
-  /** `brief` gives only the SLO's metrics and the throughput, and no bottleneck, for a fraction of the work. */
-  predict(setups: readonly Setup[], options?: { readonly brief?: boolean }): Prediction[];
-  trust(): Trust;
-  calibration(): Calibration | undefined;
-}
 
 export type Status = "met" | "not-met" | "unproven";
 

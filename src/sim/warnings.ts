@@ -7,7 +7,7 @@ import { canonical, knobOf } from "../domain/knobs.js";
 import { cellOf, type Point, type Setup } from "../domain/point.js";
 import { speculates } from "../domain/serving.js";
 import { type Context, withFixedKnobs } from "../domain/study-context.js";
-import { engineTraitsOf } from "./cost/engine-traits.js";
+import { engineTraitsOf } from "../engines/registry.js";
 import { assumedAcceptance } from "./cost/speculation.js";
 
 /** Flags that the catalog reads although they have no row in the knob table. */

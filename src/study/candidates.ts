@@ -18,7 +18,7 @@ import {
 import { cellsOf, type LoadRange, listsOf, type Space } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
 import { DEFAULT_ENGINE, defaultKnobs, defaultSpace, isTemplate, namedAs } from "../engines/registry.js";
-import { setupsOf } from "../search/surrogate.js";
+import { setupsOf } from "../model/types.js";
 import type { Candidates, Grid, Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
 import { customGpuOf, describeHardware, gpuNameOf, gpuNamesOf } from "./hardware.js";

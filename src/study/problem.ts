@@ -1,5 +1,7 @@
 /** Turns a resolved study into the problem that the search solves. */
+import { AMPLE_OFFLOAD_GIB } from "../domain/serving.js";
 import { parseSlo } from "../domain/slo.js";
+import { PRIORS } from "../model/priors.js";
 import type { Problem } from "../search/types.js";
 import { contextOf } from "./subject.js";
 import type { Known, ResolvedStudy } from "./trial-source.js";
@@ -32,8 +34,13 @@ function newProblem(run: ResolvedStudy, known: Known): Problem {
     objective: study.objective ?? (typeof study.gpu_price === "object" ? "cost" : DEFAULT_OBJECTIVE),
     seed: run.seed,
     candidates: run.source.candidates(run, known),
-    context: contextOf(study, run, run.modelConfig, known.interference),
+    context: {
+      ...contextOf(study, run, run.modelConfig, known.interference),
+      // Whoever else starts the servers is taken to have sized their host tier for the workload.
+      offloadGib: study.engine || run.source.planIn ? undefined : AMPLE_OFFLOAD_GIB,
+    },
     trust: study.trust ?? {},
+    priors: PRIORS,
     trial: study.trial,
     startsServers: run.source.launchesFor({ restarted: true }) > 0,
   };

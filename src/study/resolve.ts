@@ -6,7 +6,7 @@ import type { Point } from "../domain/point.js";
 import { parseSlo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { type Inputs, readInputs } from "../import/read.js";
-import { setupsOf } from "../search/surrogate.js";
+import { setupsOf } from "../model/types.js";
 import { withDeployedServer } from "./deployed-server.js";
 import { readConfigOf, withConfigWarnings } from "./model-config.js";
 import { problemOf } from "./problem.js";

@@ -4,7 +4,7 @@ import { globSync } from "tinyglobby";
 import { expect, test } from "vitest";
 import { ROOT } from "../support/cli.js";
 
-const PURE = ["math", "domain", "judge", "engines", "catalog", "sim", "surrogate", "trust", "search"];
+const PURE = ["math", "domain", "judge", "engines", "catalog", "sim", "model", "search"];
 const IMPURE = [
   "io",
   "import",

@@ -57,7 +57,12 @@ export function findingsOf(
     measurements,
     trials: [],
     answer: answerOf(measurements, slo, "throughput", nameOf),
-    models: { predict: () => [], trust: () => ({ ...NO_TRUST, verdictAt }), calibration: () => undefined },
+    models: {
+      predict: () => [],
+      capacity: () => undefined,
+      trust: () => ({ ...NO_TRUST, verdictAt }),
+      calibration: () => undefined,
+    },
     next: [],
     skipped: [],
     candidates: 0,

@@ -3,9 +3,10 @@ import { summarise } from "../../src/domain/measurement.js";
 import { setupOf } from "../../src/domain/point.js";
 import { parseSlo } from "../../src/domain/slo.js";
 import { cellsOf } from "../../src/domain/space.js";
+import { PRIORS } from "../../src/model/priors.js";
+import { builtInSimulators } from "../../src/model/simulators.js";
 import { propose } from "../../src/search/propose.js";
 import { simulatedTruth } from "../../src/study/sources/simulated-measurer.js";
-import { builtInSimulators } from "../../src/trust/simulator-modes.js";
 
 export const QWEN = { model: "Qwen/Qwen3-32B", gpu: "H100", input_len: 1024, output_len: 64 };
 export const NO_HISTORY = { measurements: [], failures: [], pending: [], running: [], asked: 0 };
@@ -18,6 +19,7 @@ export function problemOf(slo, candidates, more = {}) {
     candidates,
     context: {},
     trust: {},
+    priors: PRIORS,
     ...more,
   };
 }
@@ -102,4 +104,13 @@ export function slotServer(setup, slots) {
   const timings = { ttftMs: times(100 + waitMs), tpotMs: times(10), e2eMs: times(turnMs + waitMs) };
   const output_tok_s = (Math.min(slots, setup.concurrency) * 32 * 1000) / turnMs;
   return { point: { ...setup, ...summarise(timings), output_tok_s }, timings, basis: "live" };
+}
+
+/** A space as a study gives it, whose first values are the defaults. */
+export function gridOf(scenario, values, load) {
+  const defaults = Object.fromEntries(Object.entries(values).map(([knob, [first]]) => [knob, first]));
+  return {
+    ...spaceOf(scenario, values, load),
+    grid: { values, defaults, setupOf: (cell) => ({ ...scenario, ...cell }) },
+  };
 }

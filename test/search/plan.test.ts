@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
-import { ladderOf } from "../../src/search/load-grid.js";
-import { PLAN_MARGIN, plan } from "../../src/search/plan.js";
+import { ladderOf } from "../../src/model/load-ladder.js";
+import { PRIORS } from "../../src/model/priors.js";
+import { plan } from "../../src/search/plan.js";
 import { profileSimulator } from "../../src/sim/profile.js";
 import { problemOf, QWEN, spaceOf } from "./harness.js";
 
@@ -16,8 +17,10 @@ test("each cell is planned at the highest load that meets the SLO with a margin"
     const concurrency = ladderOf(LOAD).find((load) => load > point.concurrency);
     expect(point.tpot_mean_ms).toBeLessThan(30 / 1.05);
     expect(
-      profileSimulator({}, { slowdown: PLAN_MARGIN, warmedUp: true })({ ...QWEN, tp: point.tp, concurrency })
-        .point.tpot_mean_ms,
+      profileSimulator(
+        {},
+        { slowdown: PRIORS.planMargin, warmedUp: true },
+      )({ ...QWEN, tp: point.tp, concurrency }).point.tpot_mean_ms,
     ).toBeGreaterThan(29);
   }
 });

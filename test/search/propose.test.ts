@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { cellKey, setupKey } from "../../src/domain/cell.js";
 import { setupOf } from "../../src/domain/point.js";
+import { fitModels } from "../../src/model/predictions.js";
 import { skippedCells, suggest } from "../../src/search/advice.js";
-import { fitModels } from "../../src/search/predictions.js";
 import { propose } from "../../src/search/propose.js";
 import {
   drive,

@@ -6,10 +6,10 @@ import type { Point, Setup } from "../../domain/point.js";
 import type { Slo } from "../../domain/slo.js";
 import type { Context } from "../../domain/study-context.js";
 import type { Study } from "../../domain/study-schema.js";
+import type { Trust } from "../../model/trust/types.js";
+import { trustFromTable } from "../../model/trust/verdicts.js";
 import type { Answer, Models, Prediction, SkippedCell } from "../../search/types.js";
 import type { TrialSource } from "../../study/trial-source.js";
-import type { Trust } from "../../trust/types.js";
-import { trustFromTable } from "../../trust/verdicts.js";
 
 export interface TrialRecord {
   readonly id: number;

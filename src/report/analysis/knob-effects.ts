@@ -1,34 +1,23 @@
 /** The effect of changing one knob of the recommendation: measured where that cell was run, else predicted. */
 
 import { group } from "d3-array";
-import { difference, isNotNil, maxBy, minBy, union, uniqBy } from "es-toolkit";
+import { difference, isNotNil, minBy, union, uniqBy } from "es-toolkit";
 import { setupKey, varyingKnobs } from "../../domain/cell.js";
 import { knobsWhere } from "../../domain/knobs.js";
-import { objectiveOf } from "../../domain/objective.js";
-import { gpusOf, loadOf, type Point, type Value } from "../../domain/point.js";
+import { gpusOf, loadOf, type Point, setupOf, type Value } from "../../domain/point.js";
 import { valuesOf } from "../../domain/space.js";
 import { engineFor } from "../../engines/registry.js";
-import type { Prediction, Ranked } from "../../search/types.js";
+import type { Capacity } from "../../model/types.js";
+import type { Ranked } from "../../search/types.js";
 import { isOff } from "../cell-words.js";
 import { byValue } from "../words.js";
 import { engineOf } from "./deployment.js";
 import { type Findings, loneAblationOf } from "./findings.js";
-import {
-  atLoad,
-  championOf,
-  crashesOf,
-  differOnlyIn,
-  isPlanned,
-  isWithinSlo,
-  withoutKnob,
-} from "./points.js";
+import { championOf, crashesOf, differOnlyIn, isPlanned, isWithinSlo, withoutKnob } from "./points.js";
 
-/** Each knob and value costs a bisection of predictions, so these keep a report to a few hundred. */
+/** Each knob and value costs the simulations of one more cell. */
 const MOST_KNOBS = 8;
 const MOST_VALUES = 3;
-/** A cell's capacity is bisected to within 2%, up to this factor either side of the recommended load per GPU. */
-const LOAD_RANGE = 8;
-const BISECTIONS = 8;
 
 export type Alternative = { readonly value: Value } & (
   | {
@@ -42,19 +31,10 @@ export type Alternative = { readonly value: Value } & (
   | {
       readonly kind: "predicted";
       readonly capacity: Capacity;
-      /** Against the predicted capacity of the recommended cell, so that the model's bias cancels. */
-      readonly change?: number;
-      /** The cell was tried, at loads that all failed. */
-      readonly miss?: Ranked;
+      /** The cell's best trial within the SLO, or its nearest miss. */
+      readonly tried?: Ranked;
     }
 );
-
-interface Capacity {
-  /** The best load that is more likely than not to pass, or else the lowest one asked about. */
-  readonly prediction: Prediction;
-  /** Absent when no load is likely to pass. */
-  readonly objective?: number;
-}
 
 interface KnobEffect {
   readonly knob: string;
@@ -72,11 +52,6 @@ export function knobEffectsOf(best: Ranked, findings: Findings): KnobEffect[] {
   const knobs = union([...knobsWhere((knob) => knob.main), ...switchedOn, ...varying], offeredKnobs(findings))
     .filter((knob) => best.point[knob] !== undefined && !(knob === "gpus" && follows))
     .slice(0, MOST_KNOBS);
-  let own: Capacity | undefined;
-  const ownCapacity = () => {
-    own ??= capacityOf(best.point, best, findings);
-    return own?.objective ?? best.objective;
-  };
   return knobs.map((knob) => {
     const chosen = best.point[knob] ?? "";
     const values = uniqBy(
@@ -97,9 +72,7 @@ export function knobEffectsOf(best: Ranked, findings: Findings): KnobEffect[] {
       )
       .slice(0, MOST_VALUES)
       .sort(byValue)
-      .map((value) =>
-        alternativeOf([knob, value], neighbours.get(String(value)) ?? [], { best, ownCapacity }, findings),
-      );
+      .map((value) => alternativeOf([knob, value], neighbours.get(String(value)) ?? [], best, findings));
     return { knob, chosen, alternatives: alternatives.filter(isNotNil) };
   });
 }
@@ -132,14 +105,17 @@ export function untestedKnobsOf(findings: Findings): string[] {
 function alternativeOf(
   [knob, value]: readonly [string, Value],
   tried: readonly Ranked[],
-  { best, ownCapacity }: { best: Ranked; ownCapacity(): number | undefined },
+  best: Ranked,
   findings: Findings,
 ): Alternative | undefined {
   const champion = championOf(tried);
   const placeOf = (point: Point) => setupKey(withoutKnob(point, knob));
   const sameLoad = tried.find(({ point }) => placeOf(point) === placeOf(best.point));
   const measured = champion && ({ kind: "tried", value, champion, sameLoad } as const);
-  if (champion && (isWithinSlo(champion) || isPlanned(champion, findings))) return measured;
+  // A short open loop may have passed far below its cell's capacity, and a proof keeps a margin. Only the model compares like with like.
+  const isSearched =
+    loadOf(best.point)?.kind === "rate" && findings.trials.length > 0 && best.repeats[0]?.basis !== undefined;
+  if (champion && !isSearched && (isWithinSlo(champion) || isPlanned(champion, findings))) return measured;
   const crash = crashesOf(findings).find(
     ({ setup }) => setup[knob] === value && differOnlyIn(knob, setup, best.point),
   );
@@ -147,36 +123,13 @@ function alternativeOf(
   const capacity = capacityOf({ ...withoutKnob(best.point, knob), [knob]: value }, best, findings);
   // Where every load tried failed, a prediction is shown only if it expects a lower load to pass.
   const isBelowMiss = !champion || (capacity?.objective ?? Infinity) < (champion.objective ?? 0);
-  if (capacity === undefined || !isBelowMiss) return measured;
-  const own = capacity.objective === undefined ? undefined : ownCapacity();
-  return {
-    kind: "predicted",
-    value,
-    capacity,
-    change: own && (capacity.objective ?? 0) / own - 1,
-    miss: champion,
-  };
+  if (capacity === undefined || !(isSearched || isBelowMiss)) return measured;
+  return { kind: "predicted", value, capacity, tried: champion };
 }
 
 function capacityOf(changed: Point, best: Ranked, findings: Findings): Capacity | undefined {
-  const load = loadOf(best.point);
-  if (loneAblationOf(findings) || load === undefined || load.kind === "all-at-once") return undefined;
+  if (loneAblationOf(findings)) return undefined;
   const size = gpusOf(changed) / gpusOf(best.point);
   const price = changed.price_per_hour === undefined ? {} : { price_per_hour: changed.price_per_hour * size };
-  const cell = { ...changed, ...price };
-  const asked: Capacity[] = [];
-  let [low, high] = [(load.value * size) / LOAD_RANGE, load.value * size * LOAD_RANGE];
-  for (let step = 0; step < BISECTIONS; step++) {
-    const middle = Math.sqrt(low * high);
-    const [prediction] = findings.models.predict([atLoad(cell, load.kind, middle)], { brief: true });
-    if (prediction?.ruledOut) return { prediction };
-    if (prediction === undefined || Object.keys(prediction.metrics).length === 0) return undefined;
-    const served = { ...prediction.setup, output_tok_s: prediction.metrics.output_tok_s?.value };
-    const objective = objectiveOf(served, findings.objective, findings.scenario.output_len);
-    if (objective === undefined) return undefined;
-    const passes = prediction.passProbability >= 0.5;
-    asked.unshift({ prediction, objective: passes ? objective : undefined });
-    [low, high] = passes ? [middle, high] : [low, middle];
-  }
-  return maxBy(asked, ({ objective }) => objective ?? 0);
+  return findings.models.capacity(setupOf({ ...changed, ...price }), setupOf(best.point));
 }

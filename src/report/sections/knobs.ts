@@ -62,12 +62,16 @@ function effectOf(alternative: Alternative, best: Ranked, findings: Findings): E
     return { detail: `its trial failed (${alternative.cause})`, evidence: originOf(best) };
   }
   if (alternative.kind === "predicted") {
-    const { capacity, change, miss } = alternative;
-    const { ruledOut, setup, evidence } = capacity.prediction;
+    const { capacity, tried } = alternative;
+    const { ruledOut, setup, evidence, change } = capacity;
     if (ruledOut) return { detail: `cannot start: ${ruledOut}`, evidence: "simulated" };
-    const known = miss ? `failed at ${formatLoad(miss.point)}` : "not run";
+    const known = tried
+      ? `${isWithinSlo(tried) ? "passed" : "failed"} at ${formatLoad(tried.point)}`
+      : "not run";
     const expected = capacity.objective === undefined ? "fail even at" : "hold up to";
-    return { change, detail: `${known}; expected to ${expected} ${formatLoad(setup)}`, evidence };
+    const isTie = tried && change && change.low < 0 && change.high > 0;
+    const detail = `${known}; expected to ${expected} ${formatLoad(setup)}${isTie ? ", a tie within the noise" : ""}`;
+    return { change: change?.value, detail, evidence };
   }
   const { champion, sameLoad } = alternative;
   const load = formatLoad(champion.point);

@@ -3,8 +3,8 @@
 import { group } from "d3-array";
 import { maxBy } from "es-toolkit";
 import { counted, formatNumber } from "../../domain/phrases.js";
-import { MEASURE } from "../../trust/simulator-modes.js";
-import type { CellVerdict, ModeSummary, Trust } from "../../trust/types.js";
+import { MEASURE } from "../../model/simulators.js";
+import type { CellVerdict, ModeSummary, Trust } from "../../model/trust/types.js";
 import { type Findings, loneAblationOf, trustOf } from "../analysis/findings.js";
 import { charts, note, type Section, table, text } from "../blocks.js";
 import { retold } from "../cell-words.js";

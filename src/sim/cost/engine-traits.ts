@@ -5,8 +5,6 @@ import type { Setup } from "../../domain/point.js";
 import { engineTraitsOf } from "../../engines/registry.js";
 import { type Coefficients, PROFILE } from "./coefficients.js";
 
-export { engineTraitsOf };
-
 /** The best matrix product reaches 51% of the peak on the MI300X's silicon, against 73% to 87% on NVIDIA's GPUs. */
 const ON_CDNA3: Partial<Coefficients> = { matmul_rate: 0.42, attention_rate: 0.33 };
 

@@ -4,7 +4,7 @@ import { resolve } from "node:path";
 import { InputError } from "../../domain/errors.js";
 import type { Study } from "../../domain/study-schema.js";
 import { defaultSpace, engineNameOf } from "../../engines/registry.js";
-import { setupsOf } from "../../search/surrogate.js";
+import { setupsOf } from "../../model/types.js";
 import { candidatesIn, requireCandidates, spaceOf } from "../candidates.js";
 import { gpuNameOf, withGpusAtHand } from "../hardware.js";
 import { requireWorkload, workloadFor } from "../subject.js";

@@ -1,15 +1,15 @@
 import { existsSync } from "node:fs";
 import { describe, expect, test } from "vitest";
 import { setupOf } from "../../../src/domain/point.js";
-import { parseSlo } from "../../../src/domain/slo.js";
 import { readInputs } from "../../../src/import/read.js";
 import { mean } from "../../../src/math/stats.js";
+import { fitModels } from "../../../src/model/predictions.js";
 import { calibrate } from "../../../src/sim/calibration/calibrate.js";
 import { profileOf } from "../../../src/sim/cost/engine-traits.js";
 import { hardwareOf } from "../../../src/sim/cost/fallback-hardware.js";
 import { jobOf } from "../../../src/sim/job.js";
 import { simulate } from "../../../src/sim/simulate.js";
-import { builtInSimulators, modesOf } from "../../../src/trust/simulator-modes.js";
+import { problemOf, tableOf } from "../../search/harness.js";
 
 const base = { model: "Qwen3-8B", gpu: "H100", input_len: 1024, output_len: 256 };
 const MEANS = ["ttft_mean_ms", "tpot_mean_ms", "output_tok_s"];
@@ -153,7 +153,7 @@ describe("against a known world", () => {
     const many = Array.from({ length: 10_000 }, (_, i) => ({
       point: { ...loads[Math.floor(i / 2500)], max_num_seqs: 64 + (i % 2500) },
     }));
-    const { calibration } = modesOf(builtInSimulators({}), parseSlo("ttft_p95<500"), []).calibrated(many);
+    const calibration = fitModels(problemOf("ttft_p95<500", tableOf([])), many).calibration();
     expect(calibration.points).toBeLessThanOrEqual(24);
     expect(worstError(calibration, loads[3])).toBeLessThan(0.1);
   });

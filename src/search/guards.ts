@@ -1,0 +1,227 @@
+/** What the search does whatever the model says. Each guard has a test that fails without it. */
+import { maxBy, minBy, uniqBy } from "es-toolkit";
+import { knobOf } from "../domain/knobs.js";
+import { gpusOf, loadKeys, loadOf, loadValueOf, type Setup } from "../domain/point.js";
+import { rungAt } from "../model/load-ladder.js";
+import { type Observation, passes } from "../model/observations.js";
+import { setupsOf } from "../model/types.js";
+import type { Acquirer, Acquisition } from "./acquisition.js";
+import { cellIn, changedKnobsOf } from "./candidates.js";
+import { type Contender, contendersIn } from "./contenders.js";
+import { lackedCache, measuredValue, type SearchState } from "./search-state.js";
+import { type Price, pricesOf, type TrialKind } from "./trial-cost.js";
+
+export interface Choice {
+  readonly setup: Setup;
+  readonly reason: string;
+  readonly price?: Price;
+  /** It needs a launch of its own, even if its cell's server is up. */
+  readonly fresh?: boolean;
+}
+
+export interface Guard {
+  readonly name: string;
+  /** Why a cell of a space is not to be launched. */
+  veto?(state: SearchState, cell: Setup): string | undefined;
+  /** The highest load that a cell may be offered. */
+  mostLoad?(state: SearchState, cell: Setup, kind: TrialKind): number;
+  /** A trial that goes before all others. */
+  first?(state: SearchState, trials: readonly Acquisition[]): Choice | undefined;
+  /** Trials that compete with the acquisition's. */
+  offer?(state: SearchState, incumbent: Contender, acquirer: Acquirer): Acquisition[];
+  /** A trial for when no other is worth its cost. */
+  last?(state: SearchState, trials: readonly Acquisition[]): Choice | undefined;
+}
+
+const amountOf = ({ point }: Observation) => loadValueOf(point) ?? 0;
+const highestPass = (trials: readonly Observation[]) => maxBy(trials.filter(passes), amountOf);
+/** The trials that may go to the baseline, or to an SLO that nothing is likely to meet. */
+const MOST_TRIES = 3;
+const OVERHEADS = ["enforce_eager", "kv_connector"];
+
+/** A server that no simulator knows may be serving real traffic, so it starts at one client or one request a second. */
+const ramp: Guard = {
+  name: "ramp",
+  mostLoad({ model, observations, loads: { kind, ladder }, priors }, cell, trialKind) {
+    if (model.of(cell).isSimulated) return Infinity;
+    const loaded = observations.filter(({ load }) => load?.kind === kind);
+    const perGpu = (one: Observation) => amountOf(one) / gpusOf(one.cell);
+    const highest = maxBy(loaded.some(passes) ? loaded.filter(passes) : loaded, perGpu);
+    if (!highest) return Math.max(1, ladder[0] ?? 0);
+    const reached = Math.max(amountOf(highest), perGpu(highest) * gpusOf(cell));
+    // A failed proof is long, so it goes less far beyond what has passed.
+    if (trialKind === "proof") return priors.rampFactor ** (1 / 3) * reached;
+    return Math.max(ladder.find((load) => load > amountOf(highest)) ?? 0, priors.rampFactor * reached);
+  },
+};
+
+/**
+ * Eager mode and a connector add work to every step. They can pay only through memory or reuse, which the simulator
+ * follows, while the surface takes any setting to be as likely to help as to hurt.
+ */
+const onlyCosts: Guard = {
+  name: "only costs",
+  veto(state, cell) {
+    const grid = state.space?.grid;
+    if (!grid || !state.model.of(cell).isSimulated || state.trialsOf(cell).length > 0) return undefined;
+    const costly = changedKnobsOf(state, cell).find((knob) => {
+      const plain =
+        OVERHEADS.includes(knob) && grid.setupOf({ ...cellIn(grid, cell), [knob]: grid.defaults[knob] });
+      if (!plain || plain[knob] !== knobOf(knob)?.off?.value || state.launchOf(plain).chance < 1 / 2)
+        return false;
+      const [own = 0, other = 0] = [cell, plain].map((one) => state.simulatedCapacity(one));
+      return own <= other * Math.exp(state.priors.economy.unprovable);
+    });
+    return costly && `the simulator finds nothing that its ${knobOf(costly)?.words} would pay for`;
+  },
+};
+
+const belowFailure: Guard = {
+  name: "below a failure",
+  mostLoad: ({ model, loads }, cell) => model.of(cell).bracketOf(loads.kind).ceiling * (1 - Number.EPSILON),
+};
+
+/** A gain can be stated only over a baseline that was measured near its own capacity. */
+const baselineFirst: Guard = {
+  name: "baseline first",
+  first(state) {
+    const { space, history, loads, loadAt, model, priors } = state;
+    const cell = space?.baseline;
+    if (!cell || state.purpose !== "trial") return undefined;
+    const isOwn = (setup: Setup) => state.isSame(setup, cell);
+    const trials = state.trialsOf(cell);
+    const isGone =
+      history.failures.some(({ setup }) => isOwn(setup)) || (trials.length > 0 && !state.isRunning(cell));
+    const left = history.asked > 0 ? (history.left?.trials ?? Infinity) : Infinity;
+    if (
+      isGone ||
+      history.pending.some(isOwn) ||
+      trials.length > MOST_TRIES ||
+      left <= MOST_TRIES * trials.length + 1
+    )
+      return undefined;
+    const own = model.of(cell);
+    const near = Math.exp(-priors.trial.belowCapacity * Number(loads.kind === "rate"));
+    const aim = Math.min(
+      near * (own.capacity(loads) ?? own.lightLoad(loads)),
+      mostLoad(state, cell, "search"),
+    );
+    const amount = loads.ladder.findLast((load) => load <= aim) ?? (loads.ladder[0] as number);
+    const isKnown = trials.some((one) =>
+      passes(one) ? amountOf(one) >= near * amount : amountOf(one) === amount,
+    );
+    if (isKnown || state.launchOf(cell).chance === 0) return undefined;
+    const kind = own.isSimulated || model.hasData ? "search" : "probe";
+    const [price] = pricesOf(state, cell, loadAt(amount), kind, trials.length === 0);
+    return {
+      setup: { ...cell, ...loadKeys(loadAt(amount)) },
+      price,
+      reason: "it measures the baseline, to compare with",
+    };
+  },
+};
+
+/** The load above a cell's highest pass: its next row, halfway to its lowest failure, or as far as its room suggests. */
+function stepFrom(state: SearchState, top: Observation): Setup | undefined {
+  const { priors, loads, problem, model } = state;
+  const { cell } = top;
+  const from = amountOf(top);
+  if (!state.space) {
+    const above = setupsOf(problem.candidates).filter(
+      (row) => state.isSame(row, cell) && (loadValueOf(row) ?? 0) > from,
+    );
+    return minBy(above, (row) => loadValueOf(row) ?? 0);
+  }
+  const { ceiling } = model.of(cell).bracketOf(loads.kind);
+  let target = Math.sqrt(from * Math.min(priors.rampFactor * from, ceiling));
+  if (state.ranksByCapacity) {
+    const used = 1 - Math.min(1, top.judgement.binding?.headroom ?? 0);
+    target = Math.max(
+      from * Math.min(1 / used, Math.sqrt(priors.rampFactor)),
+      model.of(cell).capacity(loads) ?? 0,
+    );
+    // A short open loop cannot tell a smaller step from its noise.
+    if (target > ceiling || target < from * Math.exp(2 * priors.trial.belowCapacity)) return undefined;
+  }
+  const amount = loads.ladder[rungAt(loads.ladder, Math.min(target, mostLoad(state, cell, "search")))] ?? 0;
+  return amount > from ? { ...cell, ...loadKeys(state.loadAt(amount)) } : undefined;
+}
+
+/** A real cliff, such as the last free slot, may lie further up than the model's, and a knob may move it. */
+const stepUp: Guard = {
+  name: "step up",
+  offer(state, incumbent, acquirer) {
+    const { stepUpChance } = state.priors;
+    const cells = state.space
+      ? uniqBy(state.counted, ({ key }) => key).map(({ cell }) => cell)
+      : [incumbent.cell];
+    const passed = Math.max(...state.counted.filter(passes).map((one) => measuredValue(state, one)));
+    return cells.flatMap((cell) => {
+      const top = highestPass(state.trialsOf(cell));
+      const setup = top && amountOf(top) > 0 ? stepFrom(state, top) : undefined;
+      if (!top || !setup) return [];
+      const gain = measuredValue(state, top) + Math.log((loadValueOf(setup) ?? 0) / amountOf(top)) - passed;
+      return (gain > 0 && acquirer.valued(setup, stepUpChance, stepUpChance * gain)) || [];
+    });
+  },
+};
+
+/** Before the search says that nothing meets the SLO, it tries the likeliest of the lighter loads. */
+const lighterLoad: Guard = {
+  name: "lighter load",
+  last({ counted, history }, trials) {
+    if (history.pending.length > 0 || counted.some(passes) || counted.length >= MOST_TRIES) return undefined;
+    const lightest = Math.min(...counted.map(amountOf));
+    const lighter = trials.filter(({ setup }) => (loadValueOf(setup) ?? 0) < lightest);
+    const chosen = maxBy(lighter, ({ chance }) => chance);
+    return chosen && { ...chosen, reason: "nothing is likely to meet the SLO, and this should come nearest" };
+  },
+};
+
+/** A launch that compiles has less KV cache than later ones, so a cell that lost only by that gets a second launch. */
+const secondLaunch: Guard = {
+  name: "second launch",
+  last(state) {
+    const { failures, pending } = state.history;
+    const tries = (cell: Setup) =>
+      [...failures.map(({ setup }) => setup), ...pending].filter((other) => state.isSame(other, cell))
+        .length + new Set(state.trialsOf(cell).map(({ measurement }) => measurement.launch)).size;
+    const [best, ...others] = contendersIn(state);
+    const unlucky = failures.find(
+      ({ setup, cause, compiled }) => compiled && cause === "out-of-memory" && tries(setup) === 1,
+    );
+    const near = others.find(
+      ({ cell, value }) =>
+        value > (best?.value ?? 0) - state.priors.proof.setback &&
+        !state.isSame(cell, best?.cell ?? {}) &&
+        tries(cell) === 1 &&
+        state.trialsOf(cell).some(({ measurement }) => lackedCache(measurement)),
+    );
+    const setup = unlucky?.setup ?? (near?.load && { ...near.cell, ...loadKeys(near.load) });
+    const load = setup && loadOf(setup);
+    const reason = "its first launch compiled, which left it less KV cache than later ones get";
+    return load && { setup, fresh: true, reason, price: pricesOf(state, setup, load, "search", true)[0] };
+  },
+};
+
+const GUARDS: readonly Guard[] = [
+  ramp,
+  onlyCosts,
+  belowFailure,
+  baselineFirst,
+  stepUp,
+  lighterLoad,
+  secondLaunch,
+];
+
+export function guardsOf({ problem: { unguarded = [] } }: SearchState): readonly Guard[] {
+  return GUARDS.filter(({ name }) => !unguarded.includes(name));
+}
+
+export function vetoOf(state: SearchState, cell: Setup): string | undefined {
+  return guardsOf(state).flatMap((guard) => guard.veto?.(state, cell) ?? [])[0];
+}
+
+export function mostLoad(state: SearchState, cell: Setup, kind: TrialKind): number {
+  return Math.min(...guardsOf(state).map((guard) => guard.mostLoad?.(state, cell, kind) ?? Infinity));
+}
