@@ -100,11 +100,19 @@ export function measurementsOf(trials: readonly Told[]): Recorded[] {
   return trials.flatMap(({ outcome, purpose, launch, requests, reference }) => {
     // A reference from outside the space must never be recommended.
     if (outcome.kind !== "measured" || reference === "outside") return [];
-    const { point, timings } = outcome;
+    const { point, timings, seconds } = outcome;
     // A trial of just the size that the search asked for is a sample, and needs a confidence bound whatever its `basis`.
     const basis = outcome.basis ?? (requests && timings?.ttftMs.length === requests ? "live" : undefined);
     return [
-      { point, timings, basis, confirms: purpose !== "search", launch, compiled: compiling.has(launch) },
+      {
+        point,
+        timings,
+        seconds,
+        basis,
+        confirms: purpose !== "search",
+        launch,
+        compiled: compiling.has(launch),
+      },
     ];
   });
 }

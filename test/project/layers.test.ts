@@ -57,7 +57,7 @@ test("no file imports itself by way of others, not even for a type", () => {
 
 test("the layers down to search use no files, clock or global randomness", () => {
   const impure =
-    /"node:|\bMath\.random\b|\bDate\.now\b|\bnew Date\b|\bperformance\.now\b|(?<![\w-])process\.\w/;
+    /"node:|\bMath\.random\b|\bDate\.now\b|\bnew Date\b(?!\(\w)|\bperformance\.now\b|(?<![\w-])process\.\w/;
   const pure = files.filter(({ path }) => rankOf(path) < PURE.length);
   expect(pure.filter(({ text }) => impure.test(text)).map(({ path }) => path)).toEqual([]);
 });
