@@ -9,6 +9,7 @@ import { scenarioConflicts } from "../domain/scenario.js";
 import { parseSlo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { readInputs } from "../import/read.js";
+import type { Interval } from "../model/types.js";
 import {
   asShares,
   type ChangeStatus,
@@ -20,7 +21,6 @@ import { crashesOf } from "../report/analysis/points.js";
 import { byVersion, lastDateOf } from "../report/analysis/versions.js";
 import type { Screen } from "../report/blocks.js";
 import { comparisonScreen, type LoadChange, loadChangesOf } from "../report/sections/comparison.js";
-import type { Interval } from "../search/types.js";
 import { isRunDirectory, readRun } from "../store/directory.js";
 import { measurementsOf, stateOf } from "../store/state.js";
 import { filterPoints, pickScenario } from "../study/select-points.js";

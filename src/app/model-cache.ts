@@ -11,7 +11,7 @@ import { TOOL_VERSION } from "../io/package-files.js";
 import { replaceFile } from "../io/write-files.js";
 import { cached } from "../math/cached.js";
 import type { Trust } from "../model/trust/types.js";
-import type { Models, Prediction } from "../search/types.js";
+import type { Models, Prediction } from "../model/types.js";
 import type { Run } from "../store/directory.js";
 import { toJson } from "../store/format.js";
 

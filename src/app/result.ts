@@ -1,9 +1,9 @@
 /** A run's result, as `--json` prints it and recommendation.json holds it. These keys are a promise. */
 import type { FailureCause } from "../domain/measurement.js";
 import type { Point } from "../domain/point.js";
+import type { Ranked, Recommendation, Status } from "../judge/answer.js";
 import type { Findings } from "../report/analysis/findings.js";
 import type { Report } from "../report/build-report.js";
-import type { Ranked, Recommendation, Status } from "../search/types.js";
 import type { Cost } from "./spending.js";
 
 export interface TuneResult {

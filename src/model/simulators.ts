@@ -14,17 +14,12 @@ import type { Bottleneck, Calibration, Simulator } from "../sim/simulator.js";
 import { limitsOf } from "./limits.js";
 import { withPercentiles } from "./metrics.js";
 import { simulatedPart, simulatedTrends } from "./simulated-trend.js";
-import type { Subject } from "./types.js";
+import type { Simulators, Subject } from "./types.js";
 
 export const PROFILE_ONLY = "profile-only";
 export const CALIBRATED = "calibrated";
 export const HISTORICAL = "historical-calibrated";
 export const MEASURE = "measure";
-
-export interface Simulators {
-  readonly profile: Simulator;
-  calibrate(measurements: readonly Measurement[]): Calibration | undefined;
-}
 
 export type Mode = ReturnType<typeof modeOf>;
 export type Modes = ReturnType<typeof newModes>;

@@ -5,9 +5,8 @@ import type { Slo } from "../domain/slo.js";
 import type { LoadRange } from "../domain/space.js";
 import type { Context } from "../domain/study-context.js";
 import type { TrustConfig } from "../domain/study-schema.js";
-import type { Bottleneck, Calibration } from "../sim/simulator.js";
+import type { Bottleneck, Calibration, Simulator } from "../sim/simulator.js";
 import type { Priors } from "./priors.js";
-import type { Simulators } from "./simulators.js";
 import type { Trust, Verdict } from "./trust/types.js";
 
 export interface Grid {
@@ -38,6 +37,11 @@ export type Candidates =
 
 export function setupsOf(candidates: Candidates): readonly Setup[] {
   return candidates.kind === "table" ? candidates.setups : candidates.cells;
+}
+
+export interface Simulators {
+  readonly profile: Simulator;
+  calibrate(measurements: readonly Measurement[]): Calibration | undefined;
 }
 
 /** All that a model depends on, but for the measurements. */

@@ -1,6 +1,7 @@
 /** What a report is made of. All text is plain; each renderer escapes it for its own medium. */
+
+import type { Status } from "../judge/answer.js";
 import type { Evidence } from "../judge/judge.js";
-import type { Status } from "../search/types.js";
 import type { Chart } from "./chart.js";
 
 export interface Fact {

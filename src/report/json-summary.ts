@@ -2,7 +2,7 @@
 
 import { gpusOf, type Point, partOf } from "../domain/point.js";
 import { formatBound } from "../domain/slo.js";
-import type { Ranked } from "../search/types.js";
+import type { Ranked } from "../judge/answer.js";
 import type { DisaggregationAdvice } from "../sim/interference.js";
 import type { Comparison } from "./analysis/baseline.js";
 import { asShares } from "./analysis/before-after.js";

@@ -1,9 +1,6 @@
 import type { Point, Setup } from "../domain/point.js";
 import type { TrialConfig } from "../domain/study-schema.js";
-import type { Judgement } from "../judge/judge.js";
 import type { FailedTrial, Recorded, Subject } from "../model/types.js";
-
-export type { Candidates, Grid, Interval, Models, Prediction, Recorded } from "../model/types.js";
 
 export interface Problem extends Subject {
   /** The study's limits on one trial. */
@@ -55,32 +52,3 @@ export type Proposal =
   /** Nothing is worth starting until a pending trial ends. */
   | { readonly kind: "wait" }
   | { readonly kind: "stop"; readonly reason: string; readonly outOfBudget?: boolean };
-
-export type Status = "met" | "not-met" | "unproven";
-
-export interface Recommendation {
-  readonly cell: string;
-  readonly evidence: Judgement["evidence"];
-  readonly point: Point;
-}
-
-/** A judged cell and load, with its place in the ranking. */
-export interface Ranked extends Judgement {
-  readonly cell: string;
-  /** Output tokens/s per GPU or per dollar an hour; requests/s in their place when no length is known. */
-  readonly objective?: number;
-}
-
-export interface Answer {
-  readonly status: Status;
-  /** Absent for `not-met`, and when nothing can be said. */
-  readonly best?: Ranked;
-  /** Within 1% of the best, with less headroom. */
-  readonly ties: readonly Ranked[];
-  /** For `unproven`: the best point that is proven. */
-  readonly bestProven?: Ranked;
-  /** For `not-met`. */
-  readonly nearestMiss?: Ranked;
-  /** Every judged point, by falling objective. */
-  readonly ranking: readonly Ranked[];
-}

@@ -6,7 +6,7 @@ import type { Outcome } from "../domain/measurer.js";
 import type { Setup } from "../domain/point.js";
 import type { Slo } from "../domain/slo.js";
 import { judge } from "../judge/judge.js";
-import type { Recorded } from "../search/types.js";
+import type { Recorded } from "../model/types.js";
 import { overrideStudy } from "../study/study-file.js";
 import type { Known } from "../study/trial-source.js";
 import type { RunData } from "./directory.js";

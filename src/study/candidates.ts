@@ -18,8 +18,9 @@ import {
 import { cellsOf, type LoadRange, listsOf, type Space } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
 import { DEFAULT_ENGINE, defaultKnobs, defaultSpace, isTemplate, namedAs } from "../engines/registry.js";
+import type { Candidates, Grid } from "../model/types.js";
 import { setupsOf } from "../model/types.js";
-import type { Candidates, Grid, Problem } from "../search/types.js";
+import type { Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
 import { customGpuOf, describeHardware, gpuNameOf, gpuNamesOf } from "./hardware.js";
 import { defaultReference, UNSET } from "./reference.js";

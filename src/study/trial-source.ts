@@ -7,8 +7,10 @@ import type { Context } from "../domain/study-context.js";
 import type { Study } from "../domain/study-schema.js";
 import type { ProductionTraffic } from "../domain/traffic.js";
 import type { Trace } from "../domain/workload.js";
+import type { Answer, Ranked } from "../judge/answer.js";
 import type { Judgement } from "../judge/judge.js";
-import type { Answer, Candidates, History, Problem, Ranked, SkippedCell } from "../search/types.js";
+import type { Candidates } from "../model/types.js";
+import type { History, Problem, SkippedCell } from "../search/types.js";
 
 /** Needs no file any more: a run directory stores it, and gives it back. */
 export interface ResolvedStudy {

@@ -1,8 +1,8 @@
 import { expect, test } from "vitest";
 import { cellNamer } from "../../src/domain/cell.js";
 import { parseSlo } from "../../src/domain/slo.js";
-import { answerOf } from "../../src/search/answer.js";
-import { dataWarnings } from "../../src/search/data-warnings.js";
+import { answerOf } from "../../src/judge/answer.js";
+import { dataWarnings } from "../../src/judge/data-warnings.js";
 
 const slo = parseSlo("ttft_p95<500");
 const answer = (points, objective = "throughput") =>

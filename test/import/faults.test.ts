@@ -4,8 +4,8 @@ import { describe, expect, test } from "vitest";
 import { gpusOf } from "../../src/domain/point.js";
 import { parseSlo } from "../../src/domain/slo.js";
 import { formatPointsCsv } from "../../src/import/tables/write-csv.js";
+import { answerOf } from "../../src/judge/answer.js";
 import { compareSides } from "../../src/report/analysis/before-after.js";
-import { answerOf } from "../../src/search/answer.js";
 import { FIXTURES, fileOf, folderOf, pointsOf, read, verdicts, vllmResult } from "./support.js";
 
 const fault = (name) => `${FIXTURES}/faults/${name}`;

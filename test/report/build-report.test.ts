@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
+import { dataWarnings } from "../../src/judge/data-warnings.js";
 import { buildReport } from "../../src/report/build-report.js";
 import { renderMarkdown } from "../../src/report/render/markdown.js";
 import { renderTerminal } from "../../src/report/render/terminal.js";
-import { dataWarnings } from "../../src/search/data-warnings.js";
 import { closed, findingsOf, open, SCENARIO, SWEEP } from "./findings.js";
 
 const screenOf = (findings) => renderTerminal(buildReport(findings)).replace(/\s+/g, " ");

@@ -2,8 +2,8 @@
 import { cellNamer } from "../../src/domain/cell.js";
 import { scenarioOf } from "../../src/domain/scenario.js";
 import { parseSlo } from "../../src/domain/slo.js";
+import { answerOf } from "../../src/judge/answer.js";
 import type { Findings } from "../../src/report/analysis/findings.js";
-import { answerOf } from "../../src/search/answer.js";
 import { SOURCES } from "../../src/study/sources/choose-source.js";
 
 const NO_TRUST = { rows: [], metricErrors: [], modes: [], cells: [], notes: [] };

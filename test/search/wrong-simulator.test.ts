@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { cellKey } from "../../src/domain/cell.js";
 import { parseSlo } from "../../src/domain/slo.js";
-import { answerOf } from "../../src/search/answer.js";
+import { answerOf } from "../../src/judge/answer.js";
 import { distorted, recorded, replay } from "./harness.js";
 
 const rows = recorded({ tp: [2, 4, 8], concurrency: [2, 4, 8, 16, 32, 64] });

@@ -3,7 +3,7 @@ import { varyingKnobs } from "../../domain/cell.js";
 import { TIE_SHARE } from "../../domain/objective.js";
 import { formatLoad } from "../../domain/phrases.js";
 import { gpusOf } from "../../domain/point.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 
 export interface Alike {
   /** The first of them, whose figures stand for all. */

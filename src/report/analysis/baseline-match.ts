@@ -13,7 +13,7 @@ import { DRAFT_KNOBS } from "../../engines/flags.js";
 import { fixedKnobsOf } from "../../engines/read-flags.js";
 import { defaultKnobs, isTemplate, namedAs } from "../../engines/registry.js";
 import { transferConfigOf } from "../../engines/vllm/connectors.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { engineOf } from "./deployment.js";
 import { choseCells, type Findings } from "./findings.js";
 

@@ -6,8 +6,9 @@
 import { isNotNil } from "es-toolkit";
 import { outputTokSOf, TIE_SHARE } from "../../domain/objective.js";
 import { loadOf, numberAt } from "../../domain/point.js";
+import type { Ranked } from "../../judge/answer.js";
 import { mean, sum } from "../../math/stats.js";
-import type { Interval, Ranked } from "../../search/types.js";
+import type { Interval } from "../../model/types.js";
 import { matchBaseline } from "./baseline-match.js";
 import type { Findings } from "./findings.js";
 import { championOf, isWithinSlo } from "./points.js";

@@ -11,8 +11,8 @@ import { cellKey, varyingKnobs } from "../../domain/cell.js";
 import type { Measurement } from "../../domain/measurement.js";
 import { cellOf, type Point, type Setup } from "../../domain/point.js";
 import type { Slo } from "../../domain/slo.js";
-import { answerOf } from "../../search/answer.js";
-import type { Interval } from "../../search/types.js";
+import { answerOf } from "../../judge/answer.js";
+import type { Interval } from "../../model/types.js";
 import { Z_90 } from "./baseline.js";
 import { type CellChange, cellChange } from "./cell-change.js";
 

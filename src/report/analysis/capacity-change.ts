@@ -16,7 +16,7 @@
 import { cross, max, range, sum } from "d3-array";
 import { sortBy } from "es-toolkit";
 import { CholeskyDecomposition, inverse, Matrix } from "ml-matrix";
-import type { Interval } from "../../search/types.js";
+import type { Interval } from "../../model/types.js";
 
 /** One measurement, as far as capacity goes. */
 export interface CapacityPoint {

@@ -2,7 +2,7 @@
 import { partition } from "es-toolkit";
 import { setupKey } from "../../domain/cell.js";
 import { formatLoad } from "../../domain/phrases.js";
-import { doubtsAboutBest, placeOf, UNFINISHED } from "../../search/data-warnings.js";
+import { doubtsAboutBest, placeOf, UNFINISHED } from "../../judge/data-warnings.js";
 import { retold } from "../cell-words.js";
 import { fewOf } from "../words.js";
 import type { Findings } from "./findings.js";

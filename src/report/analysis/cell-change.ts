@@ -16,7 +16,7 @@ import {
 import type { Slo } from "../../domain/slo.js";
 import { type Judgement, judge } from "../../judge/judge.js";
 import { achievedRateOf } from "../../judge/saturation.js";
-import type { Interval } from "../../search/types.js";
+import type { Interval } from "../../model/types.js";
 import { RUN_NOISE, Z_90 } from "./baseline.js";
 import { type CapacityPoint, capacityChange, LAUNCH_SPREAD } from "./capacity-change.js";
 

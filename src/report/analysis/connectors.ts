@@ -4,7 +4,7 @@ import { sortBy } from "es-toolkit";
 import { hasConnector, setupKey } from "../../domain/cell.js";
 import { NO_CONNECTOR } from "../../domain/knobs.js";
 import { LATENCIES, latencyKey, loadValueOf, numberAt, type Point } from "../../domain/point.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import type { Findings } from "./findings.js";
 import { championsOf, isPlanned, withoutKnob } from "./points.js";
 

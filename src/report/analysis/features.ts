@@ -2,7 +2,7 @@
 import { hasConnector } from "../../domain/cell.js";
 import type { Point } from "../../domain/point.js";
 import { isPair, offloads, speculates } from "../../domain/serving.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { offloadBreakEven } from "../../sim/offload.js";
 import { settingInWords } from "../cell-words.js";
 import { type Findings, loneAblationOf } from "./findings.js";

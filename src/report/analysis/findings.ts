@@ -6,9 +6,11 @@ import type { Point, Setup } from "../../domain/point.js";
 import type { Slo } from "../../domain/slo.js";
 import type { Context } from "../../domain/study-context.js";
 import type { Study } from "../../domain/study-schema.js";
+import type { Answer } from "../../judge/answer.js";
 import type { Trust } from "../../model/trust/types.js";
 import { trustFromTable } from "../../model/trust/verdicts.js";
-import type { Answer, Models, Prediction, SkippedCell } from "../../search/types.js";
+import type { Models, Prediction } from "../../model/types.js";
+import type { SkippedCell } from "../../search/types.js";
 import type { TrialSource } from "../../study/trial-source.js";
 
 export interface TrialRecord {

@@ -3,7 +3,7 @@
 import { group } from "d3-array";
 import { isNotNil, maxBy } from "es-toolkit";
 import { gpusOf, loadOf, type Point } from "../../domain/point.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { cellPriceOf } from "../../study/hardware.js";
 import type { Findings } from "./findings.js";
 import { isWithinSlo, requestRateOf, tokSOf } from "./points.js";

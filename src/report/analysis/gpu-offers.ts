@@ -1,6 +1,6 @@
 /** The best that each kind of GPU offers at its own price. */
 import { minBy, sortBy, uniqWith } from "es-toolkit";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { gpuNamesOf, isSameGpu } from "../../study/hardware.js";
 import type { Findings } from "./findings.js";
 import { costPerMillionTokens, type Fleet, fleetOf, priceOf } from "./fleet.js";

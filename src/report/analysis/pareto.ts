@@ -1,7 +1,7 @@
 /** Throughput per GPU against the speed that each user sees. */
 import { gpusOf, type Point } from "../../domain/point.js";
+import type { Ranked } from "../../judge/answer.js";
 import { tokSPerUserOf } from "../../judge/metric-reading.js";
-import type { Ranked } from "../../search/types.js";
 import type { Findings } from "./findings.js";
 import { isOverloaded, tokSOf } from "./points.js";
 

@@ -16,9 +16,9 @@ import {
   partOf,
   type Setup,
 } from "../../domain/point.js";
+import type { Ranked } from "../../judge/answer.js";
 import type { Evidence } from "../../judge/judge.js";
 import { achievedRateOf } from "../../judge/saturation.js";
-import type { Ranked } from "../../search/types.js";
 import type { Findings, TrialRecord } from "./findings.js";
 
 /** The point that the report is about: the recommendation, or else the nearest miss. */

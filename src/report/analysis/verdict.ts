@@ -2,7 +2,7 @@
 import { counted, formatNumber } from "../../domain/phrases.js";
 import { gpusOf } from "../../domain/point.js";
 import { formatDuration, heldSeconds } from "../../domain/proof-length.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { tell } from "../cell-words.js";
 import { joined, objectiveUnit, withLoad } from "../words.js";
 import type { Findings } from "./findings.js";

@@ -4,7 +4,7 @@ import { uniq } from "es-toolkit";
 import { cellKey } from "../../domain/cell.js";
 import type { Measurement } from "../../domain/measurement.js";
 import type { Point } from "../../domain/point.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { type BeforeAfter, compareSides } from "./before-after.js";
 import type { Findings } from "./findings.js";
 import { championOf, championsOf, isWithinSlo, subjectOf } from "./points.js";

@@ -1,6 +1,6 @@
 import picocolors from "picocolors";
 import wrapAnsi from "wrap-ansi";
-import type { Status } from "../../search/types.js";
+import type { Status } from "../../judge/answer.js";
 import { type Block, facts, firstOf, type Screen } from "../blocks.js";
 import { harmless, textTable } from "./text-table.js";
 

@@ -2,7 +2,7 @@
 import { ownKnobsOf } from "../../domain/cell.js";
 import { counted, formatLoad, formatNumber } from "../../domain/phrases.js";
 import { gpusOf, loadOf, statesGpus } from "../../domain/point.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import type { Comparison } from "../analysis/baseline.js";
 import { type Findings, loneAblationOf } from "../analysis/findings.js";
 import { mayHoldMore, originOf, requestRateOf, subjectOf, tokSOf } from "../analysis/points.js";

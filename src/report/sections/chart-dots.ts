@@ -1,4 +1,4 @@
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import type { Findings } from "../analysis/findings.js";
 import type { Dot, XyChart } from "../chart.js";
 import { describeWithObjective, RESULT_WORDS } from "../words.js";

@@ -8,7 +8,7 @@ import { counted, formatLoad, formatNumber, formatPercent } from "../../domain/p
 import { loadValueOf, type Point, partOf, type Value } from "../../domain/point.js";
 import { formatMetric, type Slo } from "../../domain/slo.js";
 import { judge } from "../../judge/judge.js";
-import type { Interval } from "../../search/types.js";
+import type { Interval } from "../../model/types.js";
 import { asShares, type BeforeAfter, type MatchedCell } from "../analysis/before-after.js";
 import type { Screen } from "../blocks.js";
 import { type Block, type Column, facts, firstOf, list, note, table } from "../blocks.js";

@@ -3,7 +3,7 @@ import { TIE_SHARE } from "../../domain/objective.js";
 import { formatNumber, formatPercent } from "../../domain/phrases.js";
 import { numberAt } from "../../domain/point.js";
 import { isPair, offloads, speculates } from "../../domain/serving.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { breakEvenOf, type FeatureWorth } from "../analysis/features.js";
 import type { Findings } from "../analysis/findings.js";
 import { isWithinSlo, mayHoldMore, originOf } from "../analysis/points.js";

@@ -3,7 +3,7 @@ import { minBy, partition, uniqBy } from "es-toolkit";
 import { counted, formatLoad, formatNumber, formatPercent } from "../../domain/phrases.js";
 import { loadOf } from "../../domain/point.js";
 import { DEFAULT_ERROR_SHARE, formatBound } from "../../domain/slo.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { deploymentOf, launchLine } from "../analysis/deployment.js";
 import type { Findings } from "../analysis/findings.js";
 import { costPerMillionTokens, type Fleet, priceOf, type Sizing } from "../analysis/fleet.js";

@@ -1,7 +1,7 @@
 import { group } from "d3-array";
 import { TIE_SHARE } from "../../domain/objective.js";
 import { formatLoad } from "../../domain/phrases.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import type { Findings } from "../analysis/findings.js";
 import { type Alternative, knobEffectsOf } from "../analysis/knob-effects.js";
 import { failuresAround, isWithinSlo, mayHoldMore, originOf } from "../analysis/points.js";

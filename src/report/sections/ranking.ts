@@ -4,7 +4,7 @@ import { group, sum } from "d3-array";
 import { isNotNil, sortBy, uniqBy } from "es-toolkit";
 import { counted, formatLoad } from "../../domain/phrases.js";
 import { loadValueOf } from "../../domain/point.js";
-import type { Ranked } from "../../search/types.js";
+import type { Ranked } from "../../judge/answer.js";
 import { type Alike, mergeAlike } from "../analysis/alike.js";
 import type { Findings } from "../analysis/findings.js";
 import { championsOf, isOverloaded, isPlanned, isWithinSlo, servedBy } from "../analysis/points.js";

@@ -2,10 +2,10 @@
 import { isAbsolute, relative } from "node:path";
 import { counted, formatNumber } from "../../domain/phrases.js";
 import { bundled } from "../../io/package-files.js";
+import { rankJudgements } from "../../judge/answer.js";
+import { dataWarnings } from "../../judge/data-warnings.js";
 import { thinned } from "../../math/thinning.js";
 import { setupsOf } from "../../model/types.js";
-import { rankJudgements } from "../../search/answer.js";
-import { dataWarnings } from "../../search/data-warnings.js";
 import type { Problem } from "../../search/types.js";
 import { simulatorWarnings } from "../../sim/warnings.js";
 import { describeHardware } from "../hardware.js";

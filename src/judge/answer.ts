@@ -6,9 +6,37 @@ import { type Objective, objectiveOf, resourceOf, TIE_SHARE } from "../domain/ob
 import { errorRateOf, gpusOf, loadOf, loadValueOf, numberAt, type Point } from "../domain/point.js";
 import { scenarioOf } from "../domain/scenario.js";
 import { holds, type RequestLimit, type Slo, type SloTerm } from "../domain/slo.js";
-import { isProven, type Judgement, judgeAll } from "../judge/judge.js";
-import { statedPercentiles } from "../judge/metric-reading.js";
-import type { Answer, Ranked } from "./types.js";
+import { isProven, type Judgement, judgeAll } from "./judge.js";
+import { statedPercentiles } from "./metric-reading.js";
+
+export type Status = "met" | "not-met" | "unproven";
+
+export interface Recommendation {
+  readonly cell: string;
+  readonly evidence: Judgement["evidence"];
+  readonly point: Point;
+}
+
+/** A judged cell and load, with its place in the ranking. */
+export interface Ranked extends Judgement {
+  readonly cell: string;
+  /** Output tokens/s per GPU or per dollar an hour; requests/s in their place when no length is known. */
+  readonly objective?: number;
+}
+
+export interface Answer {
+  readonly status: Status;
+  /** Absent for `not-met`, and when nothing can be said. */
+  readonly best?: Ranked;
+  /** Within 1% of the best, with less headroom. */
+  readonly ties: readonly Ranked[];
+  /** For `unproven`: the best point that is proven. */
+  readonly bestProven?: Ranked;
+  /** For `not-met`. */
+  readonly nearestMiss?: Ranked;
+  /** Every judged point, by falling objective. */
+  readonly ranking: readonly Ranked[];
+}
 
 /** The measurements must be of one scenario. */
 export function answerOf(

@@ -7,9 +7,9 @@ import { outputTokSOf, TIE_SHARE } from "../domain/objective.js";
 import { counted, formatLoad, formatNumber, formatPercent } from "../domain/phrases.js";
 import { errorRateOf, loadOf, loadValueOf, numberAt, type Point } from "../domain/point.js";
 import { formatMetric, type Slo } from "../domain/slo.js";
-import { requestsNeeded } from "../judge/confidence.js";
-import { readTerm } from "../judge/metric-reading.js";
-import type { Answer, Ranked } from "./types.js";
+import type { Answer, Ranked } from "./answer.js";
+import { requestsNeeded } from "./confidence.js";
+import { readTerm } from "./metric-reading.js";
 
 /** Latency differs by this factor between sound runs of one setup; throughput is steadier. */
 const LATENCY_NOISE = 1.25;
