@@ -4,12 +4,11 @@ import type { Outcome } from "../domain/measurer.js";
 import type { Setup } from "../domain/point.js";
 import type { Study } from "../domain/study-schema.js";
 import { buildReport } from "../report/build-report.js";
-import { newRun } from "../store/directory.js";
 import type { Event } from "../store/format.js";
 import { stateOf, withSetup } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
-import { resolveStudy } from "../study/resolve.js";
 import { findingsOf } from "./findings.js";
+import { runFor } from "./lessons.js";
 import { askedFor, nextStep } from "./next-step.js";
 import { resultOf, type TuneResult } from "./result.js";
 
@@ -33,7 +32,7 @@ export interface Tuner {
 }
 
 export async function openTuner(study: Study): Promise<Tuner> {
-  const data = newRun(await resolveStudy(study, { ownMeasurer: true }));
+  const data = await runFor(study, { ownMeasurer: true });
   const events: Event[] = [...data.events];
   const run = { ...data, events, directory: ".", notices: [] };
   const startedAt = performance.now();

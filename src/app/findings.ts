@@ -94,6 +94,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
     skipped: stopped?.skipped ?? source.skipped?.(problem, history) ?? [],
     candidates: grid && !isListed(grid.values) ? sizeOf(grid.values) : setups.length,
     stopReason: stopped?.reason,
+    earlier: state.earlier,
     baseline,
     ablation: ablation.length > 0 ? ablation : undefined,
     warnings: [

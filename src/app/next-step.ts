@@ -26,7 +26,12 @@ const SAME_MEMORY_FAILURES = 6;
 
 export type Step =
   | Exclude<ReferenceStep, { kind: "stop" }>
-  | { readonly kind: "stop"; readonly reason: string; readonly allFailed?: boolean };
+  | {
+      readonly kind: "stop";
+      readonly reason: string;
+      readonly allFailed?: boolean;
+      readonly outOfBudget?: boolean;
+    };
 
 export function historyOf(state: State, running: readonly Setup[] = []): History {
   const version = state.engineVersion;
@@ -103,18 +108,21 @@ export function nextStep(
   const settled = state.pending.length === 0;
   const trials = state.trials.filter(({ id }) => id > state.forgivenThrough);
   const allFailed = trials.length > 0 && trials.every(({ outcome }) => outcome.kind === "failed");
-  const stop = (reason: string): Step =>
-    settled ? { kind: "stop", reason, allFailed: allFailed || undefined } : { kind: "wait" };
+  const stop = (reason: string, outOfBudget?: boolean): Step =>
+    settled ? { kind: "stop", reason, allFailed: allFailed || undefined, outOfBudget } : { kind: "wait" };
   if (allFailed && failuresAreAlike(trials))
     return stop(`${counted(trials.length, "trial")} in a row failed in the same way`);
 
   const { left, reason } = budgetOf(run, state, problem, clockMs);
-  if (Object.values(left).some((amount) => amount <= 0)) return stop(reason);
+  if (Object.values(left).some((amount) => amount <= 0)) return stop(reason, true);
   const history = { ...historyOf(state, running), left };
   const search = () => propose(problem, history);
   const proposal = comparesAnswers ? withReferenceFirst(state, problem, history, search) : search();
   if (proposal.kind !== "stop") return proposal;
-  return unreadRepeat(run, state, problem) ?? stop(proposal.outOfBudget ? reason : proposal.reason);
+  return (
+    unreadRepeat(run, state, problem) ??
+    stop(proposal.outOfBudget ? reason : proposal.reason, proposal.outOfBudget)
+  );
 }
 
 function failuresAreAlike(trials: State["trials"]): boolean {

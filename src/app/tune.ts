@@ -12,7 +12,6 @@ import { readInputs } from "../import/read.js";
 import {
   createRun,
   freshDirectory,
-  newRun,
   type OpenRun,
   openRun,
   type Run,
@@ -20,12 +19,13 @@ import {
   refuseUsedDirectory,
 } from "../store/directory.js";
 import { type State, stateOf } from "../store/state.js";
-import { completeAll, type Origin, resolveStudy } from "../study/resolve.js";
+import { completeAll, type Origin } from "../study/resolve.js";
 import { filterPoints, pickScenario } from "../study/select-points.js";
 import { overrideStudy } from "../study/study-file.js";
 import { readSubject } from "../study/subject.js";
 import type { Conclusion } from "./conclusion.js";
 import { type FitThread, withFitThread } from "./fit-thread.js";
+import { runFor } from "./lessons.js";
 import { measurerFor } from "./measurers.js";
 import { type Control, runLoop } from "./trial-loop.js";
 
@@ -42,8 +42,9 @@ export async function startRun(
 ): Promise<Conclusion> {
   if (options.out !== undefined) refuseUsedDirectory(options.out);
   return withFitThread(async (thread) => {
-    const data = newRun(
-      await resolveStudy(study, { ...options, ownMeasurer: options.measurer !== undefined }),
+    const data = await runFor(
+      study,
+      { ...options, ownMeasurer: options.measurer !== undefined },
       options.argv,
     );
     const directory = options.out ?? freshDirectory(nameFor(data));

@@ -91,6 +91,7 @@ const DEFINITIONS = {
     pairs(/^(.+)=([^=]+)$/s, "'Tok/sec=total_tok_s'"),
   ],
   objective: ["--objective <name>", "output tokens/s per GPU, or per dollar", OBJECTIVES],
+  from: ["--from <run>", "start from what an earlier run learned; may be repeated", repeated],
   budget: ["--budget <limit>", "trials, time or GPU-hours: 20, 3h or 8gpuh; may be repeated", budget],
   seed: ["--seed <n>", "fixes all randomness (default: 1)", whole],
   trust: ["--trust <mode>", "when simulation may replace a trial", ["auto", "always", "never"]],

@@ -77,6 +77,7 @@ export function buildProgram(): Command {
         "timeout",
         "soak",
         "budget",
+        "from",
         "parallel",
         "launcher",
         "dryRun",

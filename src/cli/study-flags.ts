@@ -70,6 +70,7 @@ export function studyFromFlags(flags: Flags, paths: readonly string[] = []): Stu
       metric_tolerance: flags.metricTolerance,
     },
     baseline: flags.baseline,
+    from: flags.from,
     demand: flags.demand,
     gpu_price: flags.gpuPrice,
   };

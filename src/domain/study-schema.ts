@@ -206,6 +206,10 @@ export const studySchema = z.strictObject({
   launcher: launcherSchema.optional(),
   budget: budgetSchema.optional(),
   trust: trustSchema.optional(),
+  from: z
+    .union([text, z.array(text)])
+    .optional()
+    .describe("Earlier runs whose lessons start the search."),
   baseline: z.union([text, values]).optional().describe("Today's flags, a vLLM config file, or knob values."),
   demand: positive.optional().describe("Requests/s to size a fleet for."),
   demand_headroom: z.number().min(0).lt(1).optional().describe("The share of each replica left unused."),

@@ -1,8 +1,9 @@
 /** Cells as coordinates: one axis to a numeric knob, and one to each value of any other. */
 import { sumBy, union, uniq } from "es-toolkit";
 import { knobOf, NEUTRAL_KNOBS } from "../domain/knobs.js";
-import { type Cell, cellOf, type Setup, type Value } from "../domain/point.js";
+import { type Cell, cellOf, type Setup, setupOf, type Value } from "../domain/point.js";
 import { sameLength } from "../domain/scenario.js";
+import { EARLIER_RUN } from "./observations.js";
 import type { KnobKind, Priors } from "./priors.js";
 
 export interface KnobAxis {
@@ -19,7 +20,8 @@ const LENGTHS = ["input_len", "output_len"];
 
 export function kindOf(name: string): KnobKind {
   const knob = knobOf(name);
-  if (knob?.gpus || name === "gpus" || LENGTHS.includes(name)) return "layout";
+  if (name === "model") return "feature";
+  if (name === EARLIER_RUN || knob?.gpus || name === "gpus" || LENGTHS.includes(name)) return "layout";
   if (!knob?.simulated && !knob?.descriptive) return "unknown";
   return knob.off || knob.type === "text" || knob.type === "flag" ? "feature" : "limit";
 }
@@ -38,7 +40,7 @@ export function priorVariance(kind: KnobKind, { effects, slowdown }: Priors): nu
 export function priorDistance(a: Setup, b: Setup, priors: Priors, counts = (_: KnobKind) => true): number {
   return sumBy(union(Object.keys(cellOf(a)), Object.keys(cellOf(b))), (knob) => {
     const [here, there] = [a, b].map((cell) => cell[knob] ?? NEUTRAL_KNOBS[knob] ?? knobOf(knob)?.off?.value);
-    if (here === there || knob === "gpus" || !counts(kindOf(knob))) return 0;
+    if (here === there || knob === "gpus" || knob === EARLIER_RUN || !counts(kindOf(knob))) return 0;
     const doublings = typeof here === "number" ? Math.abs(Math.log2(here / Number(there))) : Number.NaN;
     return priorVariance(kindOf(knob), priors) * (Number.isFinite(doublings) ? doublings : 1);
   });
@@ -59,6 +61,7 @@ export function axesOf(
     ...Object.keys(values),
     ...cells.flatMap((cell) => Object.keys(cellOf(cell))),
     ...lengths,
+    "model",
   ]);
   const axes = knobs.flatMap((knob): KnobAxis[] => {
     const kind = kindOf(knob);
@@ -82,5 +85,18 @@ export function axesOf(
   });
   // The count of GPUs follows from the other layout knobs, where there are any.
   const layouts = axes.filter(({ kind }) => kind === "layout");
-  return axes.filter(({ knob }) => knob !== "gpus" || layouts.length === 1);
+  const distinct = axes.filter(({ knob }) => knob !== "gpus" || layouts.length === 1);
+  if (!cells.some((cell) => cell[EARLIER_RUN])) return distinct;
+  // What a flag did in an earlier run may have changed, so each gets a second axis on which only this run's cells move.
+  const changes = distinct
+    .filter(({ knob, kind }) => knob in values && (kind === "unknown" || kind === "feature"))
+    .map(
+      ({ knob, coordinateOf }): KnobAxis => ({
+        knob,
+        kind: "changed",
+        coordinateOf: (cell) =>
+          cell[EARLIER_RUN] ? 0 : Math.abs(coordinateOf(cell) - coordinateOf(setupOf(defaults))),
+      }),
+    );
+  return [...distinct, ...changes];
 }

@@ -27,7 +27,7 @@ export type Model = ReturnType<typeof fitModel>;
 export interface Evidence {
   /** The points of one scenario. */
   readonly observations: readonly Observation[];
-  /** Points that differ from those only in their lengths, which the surface can bridge. */
+  /** Points of earlier runs, and those that differ only in their lengths, which the surface can bridge. */
   readonly related?: readonly Observation[];
   /** Points of any other scenario. They only calibrate the historical mode. */
   readonly foreign?: readonly Observation[];
@@ -41,7 +41,7 @@ export function fitModel(
 ) {
   const { candidates, priors } = subject;
   const { mode = "auto" } = subject.trust;
-  const all = [...observations, ...related];
+  const all = [...related, ...observations];
   const fitted = fewOf(all, subject);
   const modes = modesOf(subject, candidates.kind === "space" && all.every(({ isTrial }) => isTrial));
   const grid = candidates.kind === "space" ? candidates.grid : undefined;

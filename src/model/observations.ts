@@ -7,7 +7,7 @@ import { peakRateOf } from "../judge/saturation.js";
 import { cached } from "../math/cached.js";
 import { limitsOf } from "./limits.js";
 import { withPercentiles } from "./metrics.js";
-import type { Recorded, Subject } from "./types.js";
+import type { Lessons, Recorded, Subject } from "./types.js";
 
 export interface Observation {
   /** Its repeats, taken together. */
@@ -50,6 +50,25 @@ const isTrial = ({ basis, launch }: Recorded) => basis !== undefined || launch !
 
 /** Judging thousands of requests takes time, and a search reads the same trials at every step. */
 const known = new WeakMap<Point, Map<string, Observation>>();
+
+/** A knob that sets the points of each earlier run apart. No simulator knows it, so the surface learns what it changes. */
+export const EARLIER_RUN = "earlier_run";
+
+const marked = new WeakMap<Lessons, Recorded[]>();
+
+export function earlierObservationsOf(subject: Subject): Observation[] {
+  return (subject.earlier ?? []).flatMap((lessons, i) => {
+    const mark = ({ point, launch, basis }: Recorded) => ({
+      basis,
+      point: { ...point, [EARLIER_RUN]: `run ${i + 1}` },
+      launch: launch && -(launch + i / 100),
+    });
+    return observationsOf(
+      cached(marked, lessons, () => lessons.measurements.map(mark)),
+      subject,
+    );
+  });
+}
 
 export function observationsOf(
   measurements: readonly Recorded[],

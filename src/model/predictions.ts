@@ -23,7 +23,7 @@ import {
   TTFT,
 } from "./metrics.js";
 import { fitModel, type Model } from "./model.js";
-import { type Observation, observationsOf, withoutLoad } from "./observations.js";
+import { earlierObservationsOf, type Observation, observationsOf, withoutLoad } from "./observations.js";
 import { MEASURE } from "./simulators.js";
 import {
   type Capacity,
@@ -186,7 +186,13 @@ export function fitModels(
       pointsOf((i) => isRelated[i]),
       pointsOf((i) => i !== own),
     ];
-    const model = fitModel(subject, { observations, related, foreign, failures, nameOf });
+    const model = fitModel(subject, {
+      observations,
+      related: [...earlierObservationsOf(subject), ...related],
+      foreign,
+      failures,
+      nameOf,
+    });
     // What a query leaves unsaid about its scenario is as in the measurements.
     const completed = (setup: Setup) => setupOf({ ...scenarios()[own]?.keys, ...setupOf(setup) });
     return { model, completed, ...answersOf(model, [...observations, ...related], subject) };

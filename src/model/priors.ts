@@ -13,6 +13,8 @@ export const PRIORS = {
     layout: { chance: 1, size: 0.06 },
     /** A limit on sequences, tokens or memory matters only when it binds, and the trend knows when that is. */
     limit: { chance: 0.07, size: 0.05 },
+    /** A flag's effect is not what it was in an earlier run. A failure to start is as likely to have been mended. */
+    changed: { chance: 0.1, size: 0.15 },
   },
 
   slowdown: {

@@ -71,7 +71,7 @@ export function samplesOf(
     position: positionOf(cell, load),
     requests,
     trial,
-    launch: measurement.launch ?? trial,
+    launch: (measurement.basis && measurement.launch) ?? trial,
     // The survivors of a run that lost requests describe a lighter load than the one stated.
     addedNoise: Math.log1p(-Math.min(1 / 2, errorRateOf(point) ?? 0)) ** 2,
   };

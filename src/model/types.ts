@@ -53,6 +53,7 @@ export interface Subject {
   readonly context: Context;
   readonly trust: TrustConfig;
   readonly priors: Priors;
+  readonly earlier?: readonly Lessons[];
   /** Replaces the built-in simulator. */
   readonly simulators?: Simulators;
 }
@@ -68,6 +69,17 @@ export interface FailedTrial {
   readonly setup: Setup;
   readonly cause: FailureCause;
   readonly compiled?: boolean;
+}
+
+/** What an earlier run showed. It informs the model, and is never evidence for an answer. */
+export interface Lessons {
+  /** Its directory, as the user named it. */
+  readonly run: string;
+  readonly measurements: readonly Measurement[];
+  readonly failures: readonly FailedTrial[];
+  readonly startupSeconds?: number;
+  readonly winner?: Setup;
+  readonly wasProven: boolean;
 }
 
 /** `low` to `high` is a 90% interval. */

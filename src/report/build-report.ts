@@ -28,6 +28,7 @@ import { disaggregationOf, interferenceSection } from "./sections/interference.j
 import { knobsSection } from "./sections/knobs.js";
 import { latencySection } from "./sections/latency.js";
 import { failuresSection, pointsSection, runnersUpSection } from "./sections/ranking.js";
+import { sinceSection } from "./sections/since.js";
 import { curvesSection, paretoSection } from "./sections/throughput.js";
 import { reproductionSection, trialsSection, warningsSection } from "./sections/trials.js";
 import { trustSection } from "./sections/trust.js";
@@ -71,6 +72,7 @@ export function buildReport(findings: Findings): Report {
     warningsSection(warnings.others),
     plan ? runnersUp : undefined,
     nextSection(findings),
+    sinceSection(findings),
     knobsSection(findings),
     plan ? undefined : runnersUp,
     fleetSection(sizing, findings),

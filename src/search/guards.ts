@@ -81,43 +81,61 @@ const belowFailure: Guard = {
   mostLoad: ({ model, loads }, cell) => model.of(cell).bracketOf(loads.kind).ceiling * (1 - Number.EPSILON),
 };
 
-/** A gain can be stated only over a baseline that was measured near its own capacity. */
-const baselineFirst: Guard = {
-  name: "baseline first",
+/** A trial of the cell a little below its expected capacity. Undefined where it cannot run, or one has shown that load. */
+function nearCapacity(state: SearchState, cell: Setup, reason: string): Choice | undefined {
+  const { history, loads, loadAt, model, priors } = state;
+  const isOwn = (setup: Setup) => state.isSame(setup, cell);
+  const isAsked = history.failures.some(({ setup }) => isOwn(setup)) || history.pending.some(isOwn);
+  if (isAsked || state.purpose !== "trial" || state.launchOf(cell).chance === 0) return undefined;
+  const [own, trials] = [model.of(cell), state.trialsOf(cell)];
+  const near = Math.exp(-priors.trial.belowCapacity * Number(loads.kind === "rate"));
+  const aim = Math.min(near * (own.capacity(loads) ?? own.lightLoad(loads)), mostLoad(state, cell, "search"));
+  const amount = loads.ladder.findLast((load) => load <= aim) ?? (loads.ladder[0] as number);
+  if (trials.some((one) => (passes(one) ? amountOf(one) >= near * amount : amountOf(one) === amount)))
+    return undefined;
+  const kind = own.isSimulated || model.hasData ? "search" : "probe";
+  const [price] = pricesOf(state, cell, loadAt(amount), kind, trials.length === 0);
+  return { setup: { ...cell, ...loadKeys(loadAt(amount)) }, price, reason };
+}
+
+/** The space's cell with these values, where it has them all. */
+function inSpace({ space }: SearchState, cell: Setup | undefined): Setup | undefined {
+  const grid = space?.grid;
+  if (!grid || !cell) return undefined;
+  const nearest = cellIn(grid, cell);
+  return Object.entries(nearest).every(([knob, value]) => (cell[knob] ?? value) === value)
+    ? grid.setupOf(nearest)
+    : undefined;
+}
+
+/**
+ * A gain can be stated only over a reference that was measured. The user's own baseline is followed up to its capacity
+ * while its server is up; for the engine's defaults, one trial tells enough.
+ */
+const referenceFirst: Guard = {
+  name: "reference first",
   first(state) {
-    const { space, history, loads, loadAt, model, priors } = state;
-    const cell = space?.baseline;
-    if (!cell || state.purpose !== "trial") return undefined;
-    const isOwn = (setup: Setup) => state.isSame(setup, cell);
-    const trials = state.trialsOf(cell);
-    const isGone =
-      history.failures.some(({ setup }) => isOwn(setup)) || (trials.length > 0 && !state.isRunning(cell));
+    const { space, history } = state;
+    const cell =
+      space?.baseline ??
+      (state.problem.startsServers === false ? undefined : inSpace(state, space?.reference));
+    if (!cell) return undefined;
+    const tries = state.trialsOf(cell).length;
     const left = history.asked > 0 ? (history.left?.trials ?? Infinity) : Infinity;
-    if (
-      isGone ||
-      history.pending.some(isOwn) ||
-      trials.length > MOST_TRIES ||
-      left <= MOST_TRIES * trials.length + 1
-    )
-      return undefined;
-    const own = model.of(cell);
-    const near = Math.exp(-priors.trial.belowCapacity * Number(loads.kind === "rate"));
-    const aim = Math.min(
-      near * (own.capacity(loads) ?? own.lightLoad(loads)),
-      mostLoad(state, cell, "search"),
-    );
-    const amount = loads.ladder.findLast((load) => load <= aim) ?? (loads.ladder[0] as number);
-    const isKnown = trials.some((one) =>
-      passes(one) ? amountOf(one) >= near * amount : amountOf(one) === amount,
-    );
-    if (isKnown || state.launchOf(cell).chance === 0) return undefined;
-    const kind = own.isSimulated || model.hasData ? "search" : "probe";
-    const [price] = pricesOf(state, cell, loadAt(amount), kind, trials.length === 0);
-    return {
-      setup: { ...cell, ...loadKeys(loadAt(amount)) },
-      price,
-      reason: "it measures the baseline, to compare with",
-    };
+    const mayGoOn =
+      space?.baseline && state.isRunning(cell) && tries <= MOST_TRIES && left > MOST_TRIES * tries + 1;
+    const reason = `it measures ${space?.baseline ? "the baseline" : "the engine's defaults"}, to compare with`;
+    return (tries === 0 && left > 1) || mayGoOn ? nearCapacity(state, cell, reason) : undefined;
+  },
+};
+
+/** What an earlier run learned is put to the test before anything is built on it. */
+const oldWinner: Guard = {
+  name: "old winner",
+  first(state) {
+    const cell = inSpace(state, state.problem.earlier?.at(-1)?.winner);
+    const isDue = cell && state.trialsOf(cell).length === 0;
+    return isDue ? nearCapacity(state, cell, "it measures the earlier run's winner again") : undefined;
   },
 };
 
@@ -208,7 +226,8 @@ const GUARDS: readonly Guard[] = [
   ramp,
   onlyCosts,
   belowFailure,
-  baselineFirst,
+  referenceFirst,
+  oldWinner,
   stepUp,
   lighterLoad,
   secondLaunch,

@@ -3,13 +3,18 @@ import { group } from "d3-array";
 import { memoize, once, uniqBy } from "es-toolkit";
 import { cellKey, setupKey, varyingKnobs } from "../domain/cell.js";
 import { objectiveOf } from "../domain/objective.js";
-import { gpusOf, type Load, loadValueOf, type Setup } from "../domain/point.js";
+import { gpusOf, type Load, loadValueOf, type Point, type Setup } from "../domain/point.js";
 import { cached } from "../math/cached.js";
 import { launchRiskOf } from "../model/launch-risk.js";
 import { type Loads, loadsIn } from "../model/load-ladder.js";
 import { fitModel, type Model } from "../model/model.js";
-import { type Observation, observationsOf, withoutLoad } from "../model/observations.js";
-import type { Candidates, Recorded } from "../model/types.js";
+import {
+  earlierObservationsOf,
+  type Observation,
+  observationsOf,
+  withoutLoad,
+} from "../model/observations.js";
+import type { Candidates, FailedTrial, Recorded } from "../model/types.js";
 import type { History, Problem } from "./types.js";
 
 /** `trial`: a measurer will run the result. `advice`: the user will, with a tool of their own. */
@@ -38,23 +43,52 @@ export function searchStateOf(problem: Problem, history: History, purpose: Purpo
   const space = candidates.kind === "space" ? candidates : undefined;
   const observations = observationsOf(withoutReplaced(history.measurements), problem);
   const failures = history.failures.filter(({ cause }) => cause !== "infrastructure");
-  const model = fitted ?? fitModel(problem, { observations, failures: space ? failures : [] });
+  const model =
+    fitted ??
+    fitModel(problem, {
+      observations,
+      related: earlierObservationsOf(problem),
+      failures: space ? failures : [],
+    });
   // Where servers are at hand, the winner must come from a trial. Imported points only inform the model.
   const counted = space && purpose === "trial" ? observations.filter(({ isTrial }) => isTrial) : observations;
   const byCell = group(counted, ({ key }) => key);
   const keyOf = memoize<(cell: Setup) => string>(cellKey);
 
-  const started = uniqBy(observations, ({ key }) => key).map(({ cell }) => cell);
-  const hasStarted = new Set(started.map(keyOf));
-  const failedToStart = failures
-    .filter(({ setup, cause }) => space && cause !== "invalid" && !hasStarted.has(cellKey(setup)))
-    .map(({ setup, cause }) => ({ cell: withoutLoad(setup), cause }));
+  const hasStarted = new Set(observations.map(({ key }) => key));
   const varied = once(() => variedKnobs(candidates));
-  const riskOf = launchRiskOf(started, failedToStart, {
-    defaults: space?.grid?.defaults ?? {},
-    isVaried: (knob) => varied().has(knob),
-    risks: priors.launchRisk,
-  });
+  const riskFrom = (points: readonly Point[], failed: readonly FailedTrial[]) => {
+    const started = uniqBy(points.map(withoutLoad), keyOf);
+    const failedToStart = failed
+      .filter(
+        ({ setup, cause }) =>
+          space && cause !== "invalid" && !started.some((cell) => keyOf(cell) === cellKey(setup)),
+      )
+      .map(({ setup, cause }) => ({ cell: withoutLoad(setup), cause }));
+    const defaults = space?.grid?.defaults ?? {};
+    return launchRiskOf(started, failedToStart, {
+      defaults,
+      isVaried: (knob) => varied().has(knob),
+      risks: priors.launchRisk,
+    });
+  };
+  const { earlier = [] } = problem;
+  const points = [...observations, ...earlier.flatMap(({ measurements }) => measurements)].map(
+    ({ point }) => point,
+  );
+  const oldFailures = earlier
+    .flatMap((lessons) => lessons.failures)
+    .filter(({ cause }) => cause !== "infrastructure");
+  const [ownRisk, fullRisk] = [
+    riskFrom(points, failures),
+    once(() => riskFrom(points, [...oldFailures, ...failures])),
+  ];
+  /** What failed in an earlier run may have been mended since. */
+  const riskOf = (cell: Setup) => {
+    if (oldFailures.length === 0) return ownRisk(cell);
+    const [{ chance, like }, mended] = [fullRisk()(cell), priors.effects.changed.chance];
+    return { like, chance: (1 - mended) * chance + mended * ownRisk(cell).chance };
+  };
 
   const unmeasured = () => cached(priorModels, problem, () => fitModel(problem, { observations: [] }));
   const loads = cached(ladders, candidates, () =>

@@ -32,7 +32,9 @@ export function comfortableLength(slo: Slo): number {
 }
 
 export function launchSeconds({ problem, history, priors }: SearchState): number {
-  return problem.startsServers === false ? 0 : (history.startupSeconds ?? priors.economy.startupSeconds);
+  return problem.startsServers === false
+    ? 0
+    : (history.startupSeconds ?? problem.earlier?.at(-1)?.startupSeconds ?? priors.economy.startupSeconds);
 }
 
 /** The price of each length that the search may choose, from the shortest. */

@@ -59,6 +59,17 @@ const outcomeSchema = z.discriminatedUnion("kind", [
   }),
 ]);
 
+const lessonsSchema = z.object({
+  run: z.string(),
+  measurements: z.array(measurementSchema.extend({ launch: z.int().optional() })).readonly(),
+  failures: z
+    .array(z.object({ setup: pointSchema as z.ZodType<Setup>, cause: z.enum(FAILURE_CAUSES) }))
+    .readonly(),
+  startupSeconds: z.number().optional(),
+  winner: (pointSchema as z.ZodType<Setup>).optional(),
+  wasProven: z.boolean(),
+});
+
 const filesSchema = z.array(z.object({ path: z.string(), sha256: z.string() }));
 const isRecord = (value: unknown) => typeof value === "object" && value !== null;
 
@@ -73,6 +84,7 @@ export const eventSchema = z.discriminatedUnion("event", [
     ablation: z.array(z.custom<AblationRow>(isRecord)),
     interference: z.array(z.custom<InterferenceRow>(isRecord)),
     warnings: z.array(z.string()),
+    earlier: z.array(lessonsSchema).readonly().optional(),
   }),
   z.object({
     event: z.literal("asked"),

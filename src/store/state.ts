@@ -56,6 +56,7 @@ export function stateOf({ study: first, events }: RunData): State {
     imported: imports.flatMap(({ measurements }) => measurements),
     interference: imports.flatMap((event) => event.interference),
     ablation: imports.flatMap((event) => event.ablation),
+    earlier: imports[0]?.earlier,
     engineVersion: liveVersion(trials),
     trials,
     verifications: told.filter(({ id }) => isVerification(id)),

@@ -19,6 +19,7 @@ export function problemOf(run: ResolvedStudy, known: Known): Problem {
     imported.length,
     known.interference.length,
     engineVersion,
+    known.earlier?.length,
   ]);
   const kept = latest.get(run.scenario);
   const problem = kept?.text === text ? kept.problem : newProblem(run, known);
@@ -41,6 +42,7 @@ function newProblem(run: ResolvedStudy, known: Known): Problem {
     },
     trust: study.trust ?? {},
     priors: PRIORS,
+    earlier: known.earlier,
     trial: study.trial,
     startsServers: run.source.launchesFor({ restarted: true }) > 0,
   };

@@ -33,6 +33,7 @@ export async function readStudy(path: string): Promise<Study> {
     ...study,
     model_config: config && locate(config),
     replay: replay && locate(replay),
+    from: study.from && [study.from].flat().map(locate),
     workload:
       workload &&
       withoutUndefined({

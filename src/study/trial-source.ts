@@ -41,6 +41,7 @@ export interface Known {
   readonly imported: readonly Measurement[];
   readonly interference: readonly InterferenceRow[];
   readonly ablation: readonly AblationRow[];
+  readonly earlier?: Problem["earlier"];
   /** As the server that ran last told it. */
   readonly engineVersion?: string;
 }

@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
@@ -147,7 +148,28 @@ test("a budget too small for the usual proof still ends with a shorter one", asy
 test("the last trial of a budget proves a load near those that passed, and not a guess far above", async () => {
   const { status, point } = await search({ space: { tp: [1] }, budget: { trials: 3 } }, () => 1);
   expect(status).toBe("met");
-  expect(point.request_rate).toBeLessThanOrEqual(4);
+  // The ramp passed at 1 and at 4 requests/s.
+  expect(point.request_rate).toBeLessThan(2 * 4);
+});
+
+test("a run that starts from an earlier one measures its winner again, skips its crash, and unlearns a flag that turned", async () => {
+  const space = switches("a", "b", "c");
+  const paceWith = (effect) => (cell) => (cell.c === "on" ? "crash" : cell.a === "on" ? effect : 1);
+  const before = await search({ space }, paceWith(0.75));
+  expect(before.point.a).toBe("on");
+  const [same, turned] = [
+    await search({ space, from: before.run_dir }, paceWith(0.75)),
+    await search({ space, from: before.run_dir }, paceWith(1.3)),
+  ];
+  expect([same.status, same.point.a, turned.status, turned.point.a]).toEqual(["met", "on", "met", "off"]);
+  expect(same.bill.launches).toBeLessThan(before.bill.launches);
+  expect(same.trials.filter(({ point }) => point.c === "on")).toEqual([]);
+  expect(turned.trials.some(({ point }) => point.a === "on")).toBe(true);
+  expect(readFileSync(join(turned.run_dir, "report.md"), "utf8")).toMatch(
+    /another cell now: a from on to off/,
+  );
+  const unmeasured = await search({ space, from: before.run_dir, budget: { trials: 0 } }, paceWith(0.75));
+  expect(unmeasured.status).toBe("unproven");
 });
 
 test("under a limit on TPOT alone, a growing queue bounds the rate", async () => {

@@ -41,13 +41,20 @@ const GUARDS = {
     return loads.every((load, i) => loads.slice(0, i).every((earlier) => earlier <= 40 || load < earlier));
   },
 
-  "baseline first"(more) {
+  "reference first"(more) {
     const space = spaceOf(QWEN, { tp: [2, 4], max_num_seqs: [4, 64] }, CLIENTS);
     const [baseline] = space.cells;
     return (
       cellKey(propose(problemOf("ttft_mean<900", { ...space, baseline }, more), NO_HISTORY).setup) ===
       cellKey(baseline)
     );
+  },
+
+  "old winner"(more) {
+    const winner = { ...QWEN, tp: 8, concurrency: 8 };
+    const earlier = [{ run: "old", measurements: [], failures: [], winner, wasProven: true }];
+    const problem = problemOf("ttft_mean<900", gridOf(QWEN, { tp: [2, 8] }, CLIENTS), { ...more, earlier });
+    return propose(problem, NO_HISTORY).setup.tp === 8;
   },
 
   "step up"(more) {

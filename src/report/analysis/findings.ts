@@ -9,7 +9,7 @@ import type { Study } from "../../domain/study-schema.js";
 import type { Answer } from "../../judge/answer.js";
 import type { Trust } from "../../model/trust/types.js";
 import { trustFromTable } from "../../model/trust/verdicts.js";
-import type { Models, Prediction } from "../../model/types.js";
+import type { Lessons, Models, Prediction } from "../../model/types.js";
 import type { SkippedCell } from "../../search/types.js";
 import type { TrialSource } from "../../study/trial-source.js";
 
@@ -55,6 +55,8 @@ export interface Findings {
   /** Rows of the replay table, or cells of the space. */
   readonly candidates: number;
   readonly stopReason?: string;
+  /** The runs that it started from. */
+  readonly earlier?: readonly Lessons[];
   /** What the trials cost, start-ups included. */
   readonly cost?: { readonly gpu_minutes: number; readonly launches: number };
   /** The knob values of the user's current configuration. */
