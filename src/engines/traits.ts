@@ -26,6 +26,16 @@ export interface MemoryRule {
   marginBytes?(activationBytes: number): number;
 }
 
+/** The code that an engine compiles at start-up, and keeps on disk for later launches. */
+export interface CompileCache {
+  /** The environment variable that moves it, and where it otherwise lies under `~/.cache`. */
+  readonly variable: string;
+  readonly folder: string;
+  compiles(cell: Point): boolean;
+  /** The knobs that can change without a new compilation. Every other knob enters the cache's key. */
+  ignoredKnobs(cell: Point): readonly string[];
+}
+
 export interface Traits {
   /** The simulator's profile was checked against measurements of this engine. */
   readonly isFamiliar: boolean;
@@ -41,6 +51,8 @@ export interface Traits {
   /** It refuses a token budget below its number of sequences, or below its context when prefill is not chunked. */
   readonly checksTokenBudget: boolean;
   memory(cell: Point): MemoryRule;
+  /** Absent where the engine compiles nothing, or nothing is known of it. */
+  readonly compileCache?: CompileCache;
   readonly timings: Readonly<Partial<Record<Timing, number>>>;
 }
 

@@ -1,11 +1,11 @@
 import { gpusOf } from "../../domain/point.js";
 import { type Engine, USUAL_DEFAULTS } from "../engine.js";
-import { USUAL_TRAITS } from "../traits.js";
 import { imageOf } from "../vendors.js";
 import { flags } from "./flags.js";
 import { log } from "./log.js";
 import { metrics } from "./metrics.js";
 import { pairs } from "./pairs.js";
+import { traits } from "./traits.js";
 
 export const sglang: Engine = {
   title: "SGLang",
@@ -36,15 +36,7 @@ export const sglang: Engine = {
   ],
   pairs,
   hostTiers: { offloading: [] },
-  traits: {
-    ...USUAL_TRAITS,
-    isFamiliar: true,
-    mixesSteps: false,
-    limitsAllRanks: true,
-    poolsExperts: false,
-    // It launches every kernel of a prefill from Python, and tunes kernels on first use.
-    timings: { launch_ms: 0.45, request_ms: 20, cold_start_ms: 1000 },
-  },
+  traits,
   selectsPrecision: true,
   log,
   metrics,

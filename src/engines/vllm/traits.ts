@@ -1,7 +1,7 @@
 /** vLLM's defaults and its use of memory, by release. A release that is not known is taken to be the newest. */
 import type { Point } from "../../domain/point.js";
 import { DEFAULT_OFFLOAD_GIB, offloads, schedulersOf } from "../../domain/serving.js";
-import { type GpuSize, type MemoryRule, type Traits, USUAL_TRAITS } from "../traits.js";
+import { type CompileCache, type GpuSize, type MemoryRule, type Traits, USUAL_TRAITS } from "../traits.js";
 import { isBefore } from "../versions.js";
 
 const GIB = 2 ** 30;
@@ -41,4 +41,30 @@ export function sharedMemoryGib(cell: Point): number {
   return isOwnTier ? (cell.kv_offloading_size ?? DEFAULT_OFFLOAD_GIB) * schedulersOf(cell) : 0;
 }
 
-export const traits: Traits = { ...USUAL_TRAITS, isFamiliar: true, checksTokenBudget: true, memory };
+/** vLLM hashes every field of its configuration but those that a `compile_factors` method in config/ leaves out. */
+const NOT_IN_COMPILE_KEY = [
+  ...[
+    "gpu_memory_utilization",
+    "kv_cache_memory_bytes",
+    "num_gpu_blocks_override",
+    "enable_extensible_kv_cache",
+  ],
+  ...["enable_prefix_caching", "prefix_caching_hash_algo", "enable_chunked_prefill", "async_scheduling"],
+  ...["max_num_active_seqs", "max_num_scheduled_tokens", "watermark", "scheduling_policy", "stream_interval"],
+  ...["long_prefill_token_threshold", "prefill_schedule_interval", "api_server_count", "tokenizer_mode"],
+];
+
+const compileCache: CompileCache = {
+  variable: "VLLM_CACHE_ROOT",
+  folder: "vllm",
+  compiles: (cell) => cell.enforce_eager !== true,
+  ignoredKnobs: () => NOT_IN_COMPILE_KEY,
+};
+
+export const traits: Traits = {
+  ...USUAL_TRAITS,
+  isFamiliar: true,
+  checksTokenBudget: true,
+  memory,
+  compileCache,
+};
