@@ -82,6 +82,8 @@ export interface Flags {
 type Gauge = "kvUsage" | "running" | "waiting" | "acceptanceRate" | "acceptanceLength";
 /** Queries and hits count tokens. */
 type CacheCounter = "cacheQueries" | "cacheHits" | "connectorQueries" | "connectorHits" | "preemptions";
+/** Forward passes, the tokens that they computed, and the CPU seconds of each process that handles requests. */
+type WorkCounter = "steps" | "stepTokens" | "cpuSeconds";
 type DraftCounter = "drafts" | "draftTokens" | "acceptedTokens";
 type TrafficCounter =
   "requests" | "failures" | "aborts" | "promptTokens" | "outputTokens" | "transfers" | "failedTransfers";
@@ -89,7 +91,10 @@ type TrafficCounter =
 type HttpCounter = "httpAnswers" | "httpFailures" | "httpRefusals";
 /** Named without `_bucket`. Latencies are in seconds; `tpot` has a sample for each request, and `itl` for each gap. */
 type Histogram = "ttft" | "tpot" | "itl" | "e2e" | "promptLengths" | "outputLengths";
-export type Metric = Gauge | CacheCounter | DraftCounter | TrafficCounter | HttpCounter | Histogram;
+/** Histograms of the seconds that a request spends in each stage. */
+export type Stage = "queueTime" | "prefillTime" | "decodeTime";
+export type Metric =
+  Gauge | Stage | WorkCounter | CacheCounter | DraftCounter | TrafficCounter | HttpCounter | Histogram;
 
 /** The names of each figure on the server's Prometheus page, newest release first. A name may carry one label filter, and an HTTP counter several. */
 export type MetricNames = Partial<Record<Metric, readonly string[]>>;

@@ -55,6 +55,13 @@ export function pointOf(run: Run, target: Target): Point {
     preemptions: server.preemptions,
     kv_usage: server.kvUsage,
     kv_capacity_tokens: target.info.kvCapacityTokens,
+    server_queue_ms: server.queueMs,
+    server_prefill_ms: server.prefillMs,
+    server_decode_ms: server.decodeMs,
+    peak_running: server.peakRunning,
+    queued_at_peak: server.queuedAtPeak,
+    step_tokens: server.stepTokens,
+    host_cpu: server.hostCpu,
     prefix_cache_hit_rate: server.cacheHitRate,
     // In a prefill/decode pair, a connector's hits are transfers.
     offload_hit_rate: isPair(setup) ? undefined : server.offloadHitRate,

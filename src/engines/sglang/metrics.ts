@@ -20,6 +20,13 @@ export const metrics: MetricNames = {
   // Under priority scheduling, the series without a priority is the total of the others.
   running: ['sglang:num_running_reqs{priority!~".+"}'],
   waiting: ['sglang:num_queue_reqs{priority!~".+"}'],
+  queueTime: ["sglang:queue_time_seconds"],
+  // SGLang times no stage for decoding.
+  prefillTime: ['sglang:per_stage_req_latency_seconds{stage=~"prefill_forward"}'],
+  steps: ["sglang:cuda_graph_passes_total"],
+  stepTokens: ['sglang:realtime_tokens_total{mode=~"prefill_compute|decode"}'],
+  // Its scheduler and its DP controller poll without pause, so their CPU time says nothing.
+  cpuSeconds: ['sglang:process_cpu_seconds_total{component=~"tokenizer|detokenizer"}'],
   promptTokens: ["sglang:prompt_tokens_total"],
   outputTokens: ["sglang:generation_tokens_total"],
   promptLengths: ["sglang:prompt_tokens_histogram"],

@@ -21,6 +21,13 @@ export const metrics: MetricNames = {
   httpRefusals: ['http_requests_total{status=~"4..",status!="429",handler!="none",method!="GET"}'],
   running: ["vllm:num_requests_running"],
   waiting: ["vllm:num_requests_waiting"],
+  queueTime: ["vllm:request_queue_time_seconds"],
+  prefillTime: ["vllm:request_prefill_time_seconds"],
+  decodeTime: ["vllm:request_decode_time_seconds"],
+  steps: ["vllm:iteration_tokens_total_count"],
+  stepTokens: ["vllm:iteration_tokens_total_sum"],
+  // The Prometheus client adds this for the API server, unless there are several of those.
+  cpuSeconds: ["process_cpu_seconds_total"],
   promptTokens: ["vllm:prompt_tokens_total"],
   outputTokens: ["vllm:generation_tokens_total"],
   promptLengths: ["vllm:request_prompt_tokens"],

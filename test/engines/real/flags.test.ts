@@ -166,10 +166,10 @@ describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
       expect.soft(alternatives.filter((pattern) => !inSource(pattern))).toEqual([]);
       expect.soft(texts.some((text) => kvTokens(text) === 1)).toBe(true);
 
-      // vLLM's count of HTTP requests comes from a library, prometheus_fastapi_instrumentator.
+      // vLLM's count of HTTP requests comes from prometheus_fastapi_instrumentator, and its CPU time from prometheus_client.
       const metrics = Object.values(engine.metrics)
-        .map(([newest]) => newest.replace(/\{.*|_total$|_total\{.*|_count$/, ""))
-        .filter((name) => name !== "http_requests");
+        .map(([newest]) => newest.replace(/\{.*|_total$|_total\{.*|_count$|_sum$/, ""))
+        .filter((name) => name !== "http_requests" && name !== "process_cpu_seconds");
       expect
         .soft(metrics.filter((name) => !texts.includes(name) && !texts.includes(`${name}_total`)))
         .toEqual([]);
