@@ -47,7 +47,10 @@ export interface Point extends Fields {
   readonly [HOLDS]?: "cell" | "setup" | "point";
 }
 
-/** `workload` names a trace or a data set; `scenario` is any other label that must not be pooled. */
+/**
+ * `workload` names a trace or a data set; `scenario` is any other label that must not be pooled.
+ * `round_robin_rate` is the requests/s of the fleet whose share of the sessions was sent (see routing.ts).
+ */
 export const SCENARIO_KEYS = [
   "model",
   "workload",
@@ -59,6 +62,7 @@ export const SCENARIO_KEYS = [
   "turns",
   "think_time_s",
   "burstiness",
+  "round_robin_rate",
 ] as const;
 
 export const LOAD_KEYS = ["request_rate", "concurrency"] as const;
@@ -106,6 +110,7 @@ export const NEUTRAL_SCENARIO: Point = {
   turns: 1,
   think_time_s: 0,
   burstiness: 1,
+  round_robin_rate: 0,
 };
 
 export type Role = "scenario" | "knob" | "price" | "load" | "result" | "note";

@@ -3,8 +3,12 @@
  * every `turns` opens a session. Each other is the next turn of the session that has waited longest, or opens one
  * too if no pause is over yet.
  * No request waits for a reply, so every cell is sent the same traffic.
+ *
+ * Behind a round-robin router, each turn goes to one of n replicas at random. One replica then sees 1/n of the turns
+ * of n times as many sessions. That is the same as seeing all the turns of its own sessions, each split into up to n
+ * sessions that share no history. So routing changes only what prompts share: not their lengths, nor their times.
  */
-import { range } from "d3-array";
+import { range, sort } from "d3-array";
 import type { Random } from "../math/random.js";
 
 export interface SessionShape {
@@ -39,6 +43,8 @@ interface Waiting {
   readonly last: Prompt;
   readonly replyLen: number;
   readonly turnsDone: number;
+  /** For each replica that the session has reached, its latest turn there. */
+  readonly visits: ReadonlyMap<number, { readonly prompt: Prompt; readonly turn: number }>;
   readonly readyMs: number;
 }
 
@@ -81,6 +87,8 @@ export class Sessions {
     gapMs: number,
     private readonly draw: () => Draw,
     private readonly random: Random,
+    /** Draws the replica that a turn goes to. */
+    private readonly route: () => number,
   ) {
     const { prefixLen, prefixes, turns, pauseMs } = shape;
     this.blockTokens = blockTokensOf(shape);
@@ -90,13 +98,17 @@ export class Sessions {
       session: -1 - prefix,
     }));
     const open = openSessions(shape, gapMs);
+    const histories: { prompt: Prompt; turnsAgo: number }[] = [];
     for (let i = 0; i < open; i++) {
       const turnsDone = 1 + (i % (turns - 1));
       let turn = this.turnAfter(undefined);
       while (turn.turnsDone < turnsDone) turn = this.turnAfter(turn);
       this.waiting.add({ ...turn, readyMs: (pauseMs * i) / open });
-      this.primers.push(turn.last);
+      for (const visit of turn.visits.values())
+        histories.push({ prompt: visit.prompt, turnsAgo: turnsDone - visit.turn });
     }
+    const latest = sort(histories, ({ turnsAgo }) => -turnsAgo).slice(-MOST_PRIMERS);
+    this.primers.push(...latest.map(({ prompt }) => prompt));
   }
 
   /** The request that arrives at `atMs`. Times must not fall. */
@@ -125,12 +137,16 @@ export class Sessions {
   private turnAfter(before: Omit<Waiting, "readyMs"> | undefined): Omit<Waiting, "readyMs"> {
     const { prefixLen, prefixes } = this.shape;
     const { number, inputLen, outputLen } = this.draw();
+    const replica = this.route();
     const last = before
       ? {
           ...before.last,
+          session: before.visits.get(replica)?.prompt.session ?? number,
           inputLen: before.last.inputLen + before.replyLen + Math.max(1, inputLen - prefixLen),
         }
       : { inputLen, prefix: Math.floor(this.random() * prefixes), session: number };
-    return { last, replyLen: outputLen, turnsDone: (before?.turnsDone ?? 0) + 1 };
+    const turnsDone = (before?.turnsDone ?? 0) + 1;
+    const visits = new Map(before?.visits).set(replica, { prompt: last, turn: turnsDone });
+    return { last, replyLen: outputLen, turnsDone, visits };
   }
 }

@@ -124,6 +124,17 @@ export const sessionsOf = perTrace(({ requests }): Int32Array => {
   return sessions;
 });
 
+/** The blocks that only one session uses: its history, as against a system prompt or a document. */
+export const historyBlocksOf = perTrace((trace): ReadonlySet<number> => {
+  const sessions = sessionsOf(trace);
+  const owners = new Map<number, number | undefined>();
+  for (const [index, { blockIds = [] }] of trace.requests.entries()) {
+    const session = sessions[index];
+    for (const id of blockIds) owners.set(id, !owners.has(id) || owners.get(id) === session ? session : undefined);
+  }
+  return new Set([...owners].flatMap(([id, owner]) => (owner === undefined ? [] : id)));
+});
+
 /** For each request, the prompt tokens that an earlier one had too: what a cache without limit would serve. */
 export const reuseOf = perTrace(({ requests, blockTokens = 0 }) => {
   const uses = new Map<number, number>();

@@ -3,11 +3,13 @@
 import { max, range, shuffler } from "d3-array";
 import { randomGamma } from "d3-random";
 import { meanBy } from "es-toolkit";
+import { cached } from "../math/cached.js";
 import { seededRandom } from "../math/random.js";
 import { mean } from "../math/stats.js";
 import { type Load, numberAt, type Point } from "./point.js";
+import { replicasFor } from "./routing.js";
 import { type Draw, openSessions, type Prompt, type SessionShape, Sessions } from "./sessions.js";
-import { replayInOrder, replayThinned, reuseOf, type Trace, traceRate } from "./trace.js";
+import { historyBlocksOf, replayInOrder, replayThinned, reuseOf, type Trace, traceRate } from "./trace.js";
 
 export { type TimedRequest, type Trace, traceRate } from "./trace.js";
 
@@ -27,6 +29,8 @@ export interface Workload {
   readonly thinkTimeMs?: number;
   /** Shape of the gamma-distributed gaps between arrivals: 1 is Poisson, lower is burstier. */
   readonly burstiness?: number;
+  /** The requests/s of a round-robin fleet, of which the server is one replica. Absent or 0 for a lone server. */
+  readonly roundRobinRate?: number;
   readonly trace?: Trace;
   /** How a timed trace is brought to another rate. The default is `stretch`. */
   readonly traceLoad?: "stretch" | "thin";
@@ -64,6 +68,7 @@ export function workloadOf(point: Point): Workload | undefined {
     turns: numberAt(point, "turns"),
     thinkTimeMs: thinkTimeS && 1000 * thinkTimeS,
     burstiness: numberAt(point, "burstiness"),
+    roundRobinRate: numberAt(point, "round_robin_rate"),
   };
 }
 
@@ -80,7 +85,16 @@ export function timedTrace({ trace }: Workload): Trace | undefined {
 
 /** Whether the same requests are sent, in the same order, at every load and with every seed. */
 export function isReplayed(workload: Workload): boolean {
-  return timedTrace(workload) !== undefined && workload.traceLoad !== "thin";
+  return timedTrace(workload) !== undefined && workload.traceLoad !== "thin" && !workload.roundRobinRate;
+}
+
+/**
+ * The replicas over which a session's turns are spread at this load. A closed loop has no rate beforehand, so it is
+ * given that of slow replies, which errs toward a larger fleet and fewer cache hits.
+ */
+export function replicasAt(workload: Workload, load: Load): number {
+  const rate = load.kind === "rate" ? load.value : 1000 / meanGapMs(workload, load);
+  return replicasFor(workload.roundRobinRate ?? 0, rate);
 }
 
 /** Over all the turns of a session. */
@@ -100,7 +114,7 @@ export function longestRequest(workload: Workload): number {
   return first + (turns - 1) * (first - prefixLen + Number(inputLen <= prefixLen));
 }
 
-/** The share of prompt tokens that a cache without limit would serve, once warm. */
+/** The share of prompt tokens that a cache without limit would serve, once warm, if sessions keep to it. */
 export function reusableShare(workload: Workload): number {
   const { turns, prefixLen, turnTokens } = shapeOf(workload);
   const trace = timedTrace(workload);
@@ -145,7 +159,9 @@ export function* scheduleRounds(
   seed: number | string,
 ): Generator<Schedule, never> {
   const trace = timedTrace(workload);
-  while (trace) yield traceSchedule(trace, workload, load, count);
+  const [replicas, router] = [replicasAt(workload, load), seededRandom(seed, "routing")];
+  const route = () => Math.floor(replicas * router());
+  while (trace) yield traceSchedule(trace, workload, load, count, route);
 
   const shape = shapeOf(workload);
   const gapMs = meanGapMs(workload, load);
@@ -153,7 +169,7 @@ export function* scheduleRounds(
   const draw = drawsOf(workload, seed);
   const sessions =
     (shape.prefixLen > 0 || shape.turns > 1 || workload.trace) &&
-    new Sessions(shape, gapMs, draw, seededRandom(seed, "prefixes"));
+    new Sessions(shape, gapMs, draw, seededRandom(seed, "prefixes"), route);
 
   for (let round = 0; ; round++) {
     const columns = emptyColumns(count);
@@ -223,7 +239,7 @@ function meanGapMs({ outputLen }: Workload, load: Load): number {
   return (outputLen * REPLY_MS_PER_TOKEN) / (load.kind === "concurrency" ? load.value : 1);
 }
 
-function traceSchedule(trace: Trace, { traceLoad }: Workload, load: Load, count: number): Schedule {
+function traceSchedule(trace: Trace, { traceLoad }: Workload, load: Load, count: number, route: () => number): Schedule {
   const rate = load.kind === "rate" ? load.value : undefined;
   const replayed =
     rate && traceLoad === "thin" && Number.isFinite(traceRate(trace))
@@ -237,10 +253,18 @@ function traceSchedule(trace: Trace, { traceLoad }: Workload, load: Load, count:
   }
   if (rate) scaleToRate(columns.arrivalMs, rate);
   // Each copy of the trace gets ids of its own, or the second would find every prompt cached.
+  // So does a session's history on each further replica, as in sessions.ts. Those ids are negative, to stay apart.
+  const places = new Map<string, number>();
+  const placeOf = replayed.map(({ copy }) => {
+    const replica = route();
+    return replica === 0 ? 0 : (cached(places, `${copy} ${replica}`, () => places.size + 1) as number);
+  });
   const blockIds = (index: number) => {
     const { request, copy = 0 } = replayed[index] ?? {};
-    const ids = request?.blockIds ?? [];
-    return copy === 0 ? ids : ids.map((id) => id + copy * 2 ** 32);
+    const [ids, place] = [request?.blockIds ?? [], placeOf[index]];
+    if (copy === 0 && !place) return ids;
+    const history = place ? historyBlocksOf(trace) : undefined;
+    return ids.map((id) => (place && history?.has(id) ? -id - place * 2 ** 32 : id + copy * 2 ** 32));
   };
   const { blockTokens } = trace;
   return { ...columns, prefixes: blockTokens === undefined ? undefined : { blockTokens, blockIds } };

@@ -41,9 +41,11 @@ export function workloadFor(setup: Point, { workload: studied }: Context): Workl
   });
   if (!own || !(own.inputLen > 0 && own.outputLen > 0)) return undefined;
   const isTraced = studied?.trace && sameLength(own.inputLen, studied.inputLen);
-  if (isTraced && sameLength(own.outputLen, studied.outputLen)) return studied;
+  const roundRobinRate = own.roundRobinRate ?? studied?.roundRobinRate;
+  if (isTraced && sameLength(own.outputLen, studied.outputLen)) return { ...studied, roundRobinRate };
   return {
     ...own,
+    roundRobinRate,
     lengthSpread: studied?.lengthSpread,
     prefixLen: own.prefixLen ?? studied?.prefixLen,
     prefixes: own.prefixes ?? studied?.prefixes,

@@ -2,7 +2,8 @@
 import { readBaseline } from "../deployment/baseline.js";
 import { InputError } from "../domain/errors.js";
 import type { Measurement } from "../domain/measurement.js";
-import type { Point } from "../domain/point.js";
+import { numberAt, type Point } from "../domain/point.js";
+import { replicasFor, withRouting } from "../domain/routing.js";
 import { parseSlo } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { type Inputs, readInputs } from "../import/read.js";
@@ -70,7 +71,9 @@ export async function resolveStudy(
     table: rows,
     noneLeft: matching.length > 0 ? noneLeft : undefined,
   });
-  const { kept: usable, scenario } = taken;
+  const usable = taken.kept;
+  // The sessions may be known only from the imported points.
+  const scenario = withRouting(taken.scenario, study, subject.trace);
   const complete = (list: Measurement[]) => completeAll(list, study, scenario);
 
   const files = [...(table?.files ?? []), ...(inputs?.files ?? [])].map(({ path, sha256 }) => ({
@@ -135,8 +138,9 @@ export function completeAll(
   });
 }
 
-/** Bursts, long prompts and real text decide tail latency, so a point that does not state them gets a doubt. */
-function doubtOf(point: Point, study: Study, { workload }: Point): Point {
+/** Bursts, long prompts, real text and routing decide tail latency, so a point that does not state them gets a doubt. */
+function doubtOf(point: Point, study: Study, scenario: Point): Point {
+  const { workload } = scenario;
   const { trace, dataset, burstiness = 1 } = study.workload ?? {};
   const traffic = trace
     ? "the trace"
@@ -148,6 +152,14 @@ function doubtOf(point: Point, study: Study, { workload }: Point): Point {
   if (burstiness < 1 && point.burstiness === undefined && typeof point.request_rate === "number") {
     return {
       doubt: `it does not state that its arrivals were bursty (if they were, add --set burstiness=${burstiness})`,
+    };
+  }
+  const fleetRate = point.round_robin_rate === undefined && numberAt(scenario, "round_robin_rate");
+  const rate = numberAt(point, "request_rate") ?? point.request_throughput ?? 0;
+  if (fleetRate && replicasFor(fleetRate, rate) > 1) {
+    return {
+      doubt:
+        "it kept each session on one server, which a round-robin fleet does not (if your router does, add --routing session)",
     };
   }
   return {};

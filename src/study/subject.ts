@@ -3,7 +3,8 @@ import { basename } from "node:path";
 import type { InterferenceRow } from "../domain/analysis-rows.js";
 import { durationMs } from "../domain/duration.js";
 import { InputError } from "../domain/errors.js";
-import { type Point, partOf } from "../domain/point.js";
+import { numberAt, type Point, partOf } from "../domain/point.js";
+import { withRouting } from "../domain/routing.js";
 import type { Context } from "../domain/study-context.js";
 import type { Study } from "../domain/study-schema.js";
 import { type Trace, type Workload, workloadOf, workloadOfTrace } from "../domain/workload.js";
@@ -36,12 +37,12 @@ export async function readSubject(study: Study): Promise<Subject> {
   const dataset = datasetPath === undefined ? undefined : await readDataset(datasetPath, lengths);
   const warnings = [...(recorded?.warnings ?? []), ...(dataset?.warnings ?? [])];
   const trace = recorded ? { ...recorded.trace, texts: dataset?.trace.texts } : dataset?.trace;
-  if (!trace) return { scenario: stated, warnings };
+  if (!trace) return { scenario: withRouting(stated, study, trace), warnings };
 
   const { inputLen, outputLen } = workloadOfTrace(trace);
   const name = basename(tracePath ?? datasetPath ?? "");
   return {
-    scenario: { ...stated, workload: name, input_len: inputLen, output_len: outputLen },
+    scenario: withRouting({ ...stated, workload: name, input_len: inputLen, output_len: outputLen }, study, trace),
     trace,
     warnings,
   };
@@ -78,7 +79,8 @@ function checkWorkload(workload: NonNullable<Study["workload"]>, stated: Point):
 /** The workload to send or simulate, if its lengths are known. */
 export function workloadFor(study: Study, scenario: Point, trace: Trace | undefined): Workload | undefined {
   const { trace_load: traceLoad, length_spread: lengthSpread, request } = study.workload ?? {};
-  if (trace && !trace.untimed) return { ...workloadOfTrace(trace), traceLoad, request };
+  const roundRobinRate = numberAt(scenario, "round_robin_rate");
+  if (trace && !trace.untimed) return { ...workloadOfTrace(trace), traceLoad, request, roundRobinRate };
   const workload = workloadOf(scenario);
   return workload && { ...workload, lengthSpread, trace, request };
 }
