@@ -27,7 +27,11 @@ export function nextCommand(setup: Setup, study: Study, slo: Slo, directory: str
   const isProduction = setup.workload === PRODUCTION_WORKLOAD;
   const hasOwnLengths = trace || dataset || isProduction;
   const clients = load?.kind === "concurrency" ? load.value : 0;
-  const labels = { ...partOf(setup, "knob", "price"), scenario: setup.scenario, round_robin_rate: setup.round_robin_rate };
+  const labels = {
+    ...partOf(setup, "knob", "price"),
+    scenario: setup.scenario,
+    round_robin_rate: setup.round_robin_rate,
+  };
   return shellLine([
     "tune",
     "bench",

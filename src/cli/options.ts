@@ -141,6 +141,11 @@ const DEFINITIONS = {
   baseline: ["--baseline <flags|file>", "your current flags, or the file that deploys your server"],
   margin: ["--margin <share>", "the loss of capacity that must be ruled out (default: 0.1)", share],
   demand: ["--demand <r>", "requests/s to size a fleet for", positive],
+  routing: [
+    "--routing <way>",
+    "how requests reach replicas (default: round-robin)",
+    ["round-robin", "session"],
+  ],
   gpuPrice: ["--gpu-price <dollars>", "per GPU-hour: 2.5, or h100=2.5,h200=3.2", prices],
   rate: ["--rate <r>", "open loop: requests/s, or inf for all at once", rate],
   concurrency: ["--concurrency <c>", "closed loop: clients", count],

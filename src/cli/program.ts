@@ -23,7 +23,7 @@ const TRAFFIC: FlagName[] = ["rate", "concurrency", "requests"];
 const PICKING: FlagName[] = ["where", "set", "column"];
 const PRODUCTION: FlagName[] = ["prometheus", "tenant", "window", "until", "label"];
 const ENGINE: FlagName[] = ["engine", "engineArgs", "engineConfig"];
-const SIZING: FlagName[] = ["baseline", "demand", "gpuPrice"];
+const SIZING: FlagName[] = ["baseline", "demand", "routing", "gpuPrice"];
 const TOLERANCES: FlagName[] = ["tolerance", "metricTolerance"];
 
 type Action = (...args: never) => unknown;
@@ -171,6 +171,7 @@ export function buildProgram(): Command {
       "slo",
       "objective",
       "demand",
+      "routing",
       "gpuPrice",
       "baseline",
       "patch",

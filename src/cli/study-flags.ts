@@ -72,6 +72,7 @@ export function studyFromFlags(flags: Flags, paths: readonly string[] = []): Stu
     baseline: flags.baseline,
     from: flags.from,
     demand: flags.demand,
+    routing: flags.routing,
     gpu_price: flags.gpuPrice,
   };
   for (const [key, value] of Object.entries(flags)) {

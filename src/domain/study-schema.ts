@@ -213,6 +213,10 @@ export const studySchema = z.strictObject({
   baseline: z.union([text, values]).optional().describe("Today's flags, a vLLM config file, or knob values."),
   demand: positive.optional().describe("Requests/s to size a fleet for."),
   demand_headroom: z.number().min(0).lt(1).optional().describe("The share of each replica left unused."),
+  routing: z
+    .enum(["round-robin", "session"])
+    .optional()
+    .describe("How requests reach a fleet's replicas: in turn (the default), or each session to its own."),
   gpu_price: z
     .union([positive, z.record(z.string(), positive)])
     .optional()

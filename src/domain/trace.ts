@@ -130,7 +130,8 @@ export const historyBlocksOf = perTrace((trace): ReadonlySet<number> => {
   const owners = new Map<number, number | undefined>();
   for (const [index, { blockIds = [] }] of trace.requests.entries()) {
     const session = sessions[index];
-    for (const id of blockIds) owners.set(id, !owners.has(id) || owners.get(id) === session ? session : undefined);
+    for (const id of blockIds)
+      owners.set(id, !owners.has(id) || owners.get(id) === session ? session : undefined);
   }
   return new Set([...owners].flatMap(([id, owner]) => (owner === undefined ? [] : id)));
 });

@@ -239,7 +239,13 @@ function meanGapMs({ outputLen }: Workload, load: Load): number {
   return (outputLen * REPLY_MS_PER_TOKEN) / (load.kind === "concurrency" ? load.value : 1);
 }
 
-function traceSchedule(trace: Trace, { traceLoad }: Workload, load: Load, count: number, route: () => number): Schedule {
+function traceSchedule(
+  trace: Trace,
+  { traceLoad }: Workload,
+  load: Load,
+  count: number,
+  route: () => number,
+): Schedule {
   const rate = load.kind === "rate" ? load.value : undefined;
   const replayed =
     rate && traceLoad === "thin" && Number.isFinite(traceRate(trace))

@@ -1,6 +1,7 @@
 /** Prometheus alert rules that keep a run's verdict checked. */
 import { InputError } from "../domain/errors.js";
 import { formatNumber } from "../domain/phrases.js";
+import { DEFAULT_HEADROOM } from "../domain/routing.js";
 import { formatBound, type RequestLimit, type Slo, type SloTerm } from "../domain/slo.js";
 import {
   anyName,
@@ -20,7 +21,6 @@ import {
 import { patienceOf } from "../judge/accounting.js";
 import { LONGEST_INTERVAL_SECONDS, SLOWEST_PACE } from "../judge/replica-spans.js";
 import type { Findings } from "../report/analysis/findings.js";
-import { DEFAULT_HEADROOM } from "../report/analysis/fleet.js";
 import { provenRateOf, servedNameOf } from "../report/analysis/in-production.js";
 import { type ExportedFile, yamlOf } from "./exported-file.js";
 

@@ -65,7 +65,7 @@ const KINDS = new Map<string, Kind>(
   Object.entries({
     text: `model workload scenario pass_rate_limits ${NOTE_KEYS.join(" ")}`,
     count: "concurrency",
-    amount: "input_len output_len prefix_len burstiness price_per_hour",
+    amount: "input_len output_len prefix_len burstiness round_robin_rate price_per_hour",
     rate: "request_rate",
   }).flatMap(([kind, keys]) => keys.split(" ").map((key) => [key, kind as Kind] as const)),
 );

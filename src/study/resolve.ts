@@ -158,6 +158,7 @@ function doubtOf(point: Point, study: Study, scenario: Point): Point {
   const rate = numberAt(point, "request_rate") ?? point.request_throughput ?? 0;
   if (fleetRate && replicasFor(fleetRate, rate) > 1) {
     return {
+      round_robin_rate: 0,
       doubt:
         "it kept each session on one server, which a round-robin fleet does not (if your router does, add --routing session)",
     };

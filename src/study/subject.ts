@@ -42,7 +42,11 @@ export async function readSubject(study: Study): Promise<Subject> {
   const { inputLen, outputLen } = workloadOfTrace(trace);
   const name = basename(tracePath ?? datasetPath ?? "");
   return {
-    scenario: withRouting({ ...stated, workload: name, input_len: inputLen, output_len: outputLen }, study, trace),
+    scenario: withRouting(
+      { ...stated, workload: name, input_len: inputLen, output_len: outputLen },
+      study,
+      trace,
+    ),
     trace,
     warnings,
   };

@@ -7,6 +7,7 @@ import { retold } from "../cell-words.js";
 import { fewOf } from "../words.js";
 import type { Findings } from "./findings.js";
 import { failuresAround } from "./points.js";
+import { routingCaveats } from "./routing.js";
 
 /** Both are in words. Of the others, those about cells that lost come last. */
 export function warningsOf(findings: Findings): { caveats: string[]; others: string[] } {
@@ -30,7 +31,10 @@ export function warningsOf(findings: Findings): { caveats: string[]; others: str
   };
   others.sort((a, b) => isOfALoser(a) - isOfALoser(b));
   const inWords = (warning: string) => retold(warning, findings);
-  return { caveats: [...lowerFailure(findings), ...caveats.map(inWords)], others: others.map(inWords) };
+  return {
+    caveats: [...lowerFailure(findings), ...routingCaveats(findings), ...caveats.map(inWords)],
+    others: others.map(inWords),
+  };
 }
 
 /** Latency need not rise with load, so the recommendation may not hold when traffic is light. */

@@ -3,13 +3,11 @@
 import { group } from "d3-array";
 import { isNotNil, maxBy } from "es-toolkit";
 import { gpusOf, loadOf, type Point } from "../../domain/point.js";
+import { DEFAULT_HEADROOM, fleetRateOf, replicasFor } from "../../domain/routing.js";
 import type { Ranked } from "../../judge/answer.js";
 import { cellPriceOf } from "../../study/hardware.js";
 import type { Findings } from "./findings.js";
 import { isWithinSlo, requestRateOf, tokSOf } from "./points.js";
-
-/** Assumed: room for uneven balancing and for bursts, unless the study sets `demand_headroom`. */
-export const DEFAULT_HEADROOM = 0.2;
 
 export interface Fleet {
   readonly ranked: Ranked;
@@ -50,11 +48,10 @@ export function sizingOf(findings: Findings): Sizing | undefined {
 
 /** The replicas of one point that the study's demand needs. */
 export function fleetOf(ranked: Ranked, findings: Findings): Fleet | undefined {
-  const { demand, demand_headroom: headroom = DEFAULT_HEADROOM } = findings.study;
+  const fleetRate = fleetRateOf(findings.study);
   const replicaRate = requestRateOf(ranked.point);
-  if (!replicaRate || demand === undefined) return undefined;
-  // Rounding keeps floating-point error in an exact fit, such as 4.8 / (3 × 0.8), from adding a replica.
-  const replicas = Math.ceil(Number((demand / (replicaRate * (1 - headroom))).toPrecision(12)));
+  if (!replicaRate || fleetRate === undefined) return undefined;
+  const replicas = replicasFor(fleetRate, replicaRate);
   const price = priceOf(ranked.point, findings);
   return {
     ranked,
