@@ -1,13 +1,12 @@
 // How often `tune compare` calls whole searches of one simulated server different, and how often it finds a 10% loss.
 // Each world is searched 20 times as it is and 10 times slowed. Every search has launches and arrivals of its own.
-import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
-import { pathToFileURL } from "node:url";
+import { join } from "node:path";
 import { countBy, range } from "es-toolkit";
 import { built, report } from "./harness.mjs";
+import { bestOf, capacity, launch, worldOf } from "./worlds/worlds.mjs";
 
-const SOURCE = resolve("../shared/worlds/worlds.mjs");
 const WORLDS = [
   ["flat", 1],
   ["four-knobs", 3],
@@ -16,11 +15,6 @@ const WORLDS = [
 const RUNS = { same: 20, slowed: 10 };
 const PAIRS = 200;
 
-if (!existsSync(SOURCE)) {
-  console.log("Skipped: ../shared/worlds is absent.");
-  process.exit();
-}
-const { bestOf, capacity, launch, worldOf } = await import(pathToFileURL(SOURCE).href);
 const { tune, compare } = await built("index");
 const folder = process.env.KEEP_RUNS ?? mkdtempSync(join(tmpdir(), "slotune-bench-"));
 

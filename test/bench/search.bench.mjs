@@ -1,81 +1,59 @@
-// The search on the simulated servers of ../shared/worlds: as it is, four trials at a time, and with each part of
-// the method switched off, on the first half of the seeds. SEEDS=1,2 and PARTS=whole,parallel pick a subset.
-import { existsSync } from "node:fs";
-import { built, report } from "./harness.mjs";
+// The search on the simulated servers in worlds/. PARTS=default,retune, FAMILIES=flat and SEEDS=1,2 pick a subset.
+import { meanBy, range } from "es-toolkit";
+import { report } from "./harness.mjs";
+import { UNGUIDED } from "./worlds/unguided.mjs";
+import { FAMILIES } from "./worlds/worlds.mjs";
+import { score } from "./worlds.mjs";
 
-if (!existsSync("../shared/worlds")) {
-  console.log("Skipped: ../shared/worlds is not here.");
-  process.exit(0);
-}
-const { search, worlds } = await import("./worlds.mjs");
-const priors = await built("search/priors");
-const { cached } = await built("math/cached");
-const { mean, sum } = await built("math/stats");
+const under = (mode) => ({ trust: { mode } });
 
-const SEEDS = (process.env.SEEDS ?? "1,2,3,4,5,6").split(",").map(Number);
-const HALF = SEEDS.slice(0, Math.ceil(SEEDS.length / 2));
-const FAMILIES = process.env.FAMILIES?.split(",") ?? worlds.FAMILIES;
-
-/** A part is switched off through the study, or by replacing its priors for the time of its runs. */
+/** Each part tunes its families with the seeds from 1 to `seeds`. */
 const PARTS = {
-  whole: {},
-  parallel: { study: { parallel: 4 } },
-  "no-simulator": { study: { trust: { mode: "never" } } },
-  "no-second-opinion": { study: { trust: { mode: "always" } } },
-  "fixed-length-scales": { priors: { EFFECT_SIZES: [0.1, 0.1, 0.1, 0.1] } },
-  "fixed-error-scales": { priors: { ERROR_SCALES: { multiples: [1] } } },
-  "no-crash-isolation": { priors: { LAUNCH_RISK: { unusual: 1e-9, hungrier: 1e-9, usual: 1e-9 } } },
-  "fixed-trial-lengths": { priors: { TRIAL_LENGTH: { ofLaunch: 0, search: [1], proof: [4] } } },
-  "fixed-sparsity": { priors: { EFFECT_PRIOR: { knobs: 1e9 } } },
-  "no-look-ahead": { priors: { ECONOMY: { lookAhead: 1 } } },
-  "no-step-up": { priors: { ROOM: { chance: 0 } } },
-  "no-simplifying": { priors: { PROOF: { regret: -1 } } },
-  "no-proof-margin": { priors: { PROOF: { sigmas: 0, plausible: 0 } } },
+  default: { families: FAMILIES, seeds: 6, target: "share 0.87 in at most 165 GPU-minutes, never wrongly" },
+  "default-never": { families: FAMILIES, seeds: 6, study: under("never"), target: "costs more than default" },
+  misled: { families: ["misled"], seeds: 9, target: "share 0.87, cell 0.97, in at most 200 GPU-minutes" },
+  "misled-always": {
+    families: ["misled"],
+    seeds: 9,
+    study: under("always"),
+    target: "a lower share than misled",
+  },
+  "misled-never": { families: ["misled"], seeds: 9, study: under("never") },
+  unguided: { families: UNGUIDED, seeds: 3 },
+  retune: { families: ["retune"], seeds: 6 },
 };
 
-const bests = new Map();
-
-async function score(world, study) {
-  const { answer, bill, slowest, minutes } = await search(world, study);
-  const point = answer.best?.point;
-  const met = answer.status === "met";
-  const isFalse = met && worlds.isOverclaimed(world, point, point.request_rate);
-  const best = cached(bests, world.name, () => worlds.bestOf(world).perGpu);
-  const share = met && !isFalse ? point.request_rate / point.tp / best : 0;
-  const idleFlags = world.flags.filter(({ name, effect }) => effect === 1 && point?.[name] === "on").length;
-  return { share, idleFlags, met, isFalse, slowest, minutes, ...bill };
-}
+const listed = (variable) => process.env[variable]?.split(",");
 
 function describe(scores) {
-  const average = (key) => mean(scores.map((one) => one[key]));
+  const average = (key, digits) => meanBy(scores, (one) => one[key]).toFixed(digits);
   const count = (key) => scores.filter((one) => one[key]).length;
   return (
-    `share ${average("share").toFixed(3)}, ${average("gpuMinutes").toFixed(0)} GPU-minutes, ` +
-    `${average("launches").toFixed(1)} launches, ${average("minutes").toFixed(0)} minutes, ` +
-    `${sum(scores.map((one) => one.idleFlags))} idle flags in the winners, ` +
-    `met in ${count("met")} of ${scores.length}, wrongly in ${count("isFalse")}`
+    `share ${average("share", 3)}, cell ${average("cell_share", 3)}, ${average("gpuMinutes", 0)} GPU-minutes, ` +
+    `${average("launches", 1)} launches, ${average("trials", 1)} trials, ` +
+    `met in ${count("met")} of ${scores.length}, wrongly in ${count("false_met")}`
   );
 }
 
-for (const name of process.env.PARTS?.split(",") ?? Object.keys(PARTS)) {
-  const { study, priors: changes = {} } = PARTS[name];
-  const saved = Object.keys(changes).map((key) => [key, structuredClone(priors[key])]);
-  for (const [key, values] of Object.entries(changes)) Object.assign(priors[key], values);
-  const isWhole = name === "whole" || name === "parallel";
+const names = listed("PARTS") ?? Object.keys(PARTS);
+const unknown = names.find((name) => !(name in PARTS));
+if (unknown !== undefined) {
+  console.error(`There is no part named ${unknown}; use ${Object.keys(PARTS).join(", ")}.`);
+  process.exit(2);
+}
+
+let slowestS = 0;
+for (const name of names) {
+  const { families, seeds, study, target } = PARTS[name];
   const all = [];
-  for (const family of FAMILIES) {
+  for (const family of families.filter((one) => listed("FAMILIES")?.includes(one) ?? true)) {
     const scores = [];
-    for (const seed of isWhole ? SEEDS : HALF)
-      scores.push({ seed, ...(await score(worlds.worldOf(family, seed), study)) });
-    if (isWhole) report(`simulated, ${name}, ${family}`, describe(scores));
-    if (name === "whole" && family === "wide") {
-      const slowest = Math.max(...scores.map((one) => one.slowest));
-      report("slowest proposal in wide", `${slowest.toFixed(2)} s of CPU`, "under 2 s");
-    }
+    for (const seed of listed("SEEDS")?.map(Number) ?? range(1, seeds + 1))
+      scores.push(await score(family, seed, study));
+    if (families.length > 1) report(`simulated, ${name}, ${family}`, describe(scores));
     all.push(...scores);
   }
-  report(`simulated, ${name}`, describe(all), name === "whole" ? "share 0.85, 265 GPU-minutes" : undefined);
-  if (name === "whole")
-    report("simulated, whole, first half", describe(all.filter(({ seed }) => HALF.includes(seed))));
-  for (const [key, values] of saved) Object.assign(priors[key], values);
+  if (all.length > 0) report(`simulated, ${name}`, describe(all), target);
+  slowestS = Math.max(slowestS, ...all.map((one) => one.slowestProposalS));
 }
+report("slowest proposal after a trial", `${slowestS.toFixed(2)} s of CPU`, "under 2 s");

@@ -1,23 +1,17 @@
-// Runs the search on the simulated servers of ../shared/worlds, in memory and in virtual time, and scores it as
-// their score.mjs does. That script also builds each run's report, which takes longer than the search.
+// Tunes one simulated world through the library, as a live server would be tuned, and scores the answer.
+// worlds/README.md explains the families and the scores.
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
-import { pathToFileURL } from "node:url";
+import { join } from "node:path";
+import { mean } from "es-toolkit";
 import { built } from "./harness.mjs";
+import { randomFrom } from "./worlds/server.mjs";
+import { MOST_DIVERGENCE, UNGUIDED, unguidedWorldOf } from "./worlds/unguided.mjs";
+import { bestOf, capacity, isOverclaimed, launch, upgraded, worldOf } from "./worlds/worlds.mjs";
 
-const shared = (file) => import(pathToFileURL(resolve("../shared/worlds", file)).href);
-export const worlds = await shared("worlds.mjs");
-const { randomFrom } = await shared("server.mjs");
-const { askedFor, historyOf, nextStep } = await built("app/next-step");
-const { cellKey } = await built("domain/cell");
-const { mean } = await built("math/stats");
-const { answerOf } = await built("judge/answer");
-const { newRun } = await built("store/directory");
-const { measurementsOf, stateOf, withSetup } = await built("store/state");
-const { problemOf } = await built("study/problem");
-const { resolveStudy } = await built("study/resolve");
+const { tune } = await built("index");
 
+/** The world's traffic as a Mooncake trace, whose block ids show which requests share a document. */
 function traceOf(world, folder) {
   const random = randomFrom(world.name, "trace");
   const blocks = world.documents.tokens / 512;
@@ -32,73 +26,131 @@ function traceOf(world, folder) {
   return { trace: join(folder, "trace.jsonl") };
 }
 
-function outcomeOf(world, server, { setup, requests }) {
-  if (server.failure) return { kind: "failed", cause: server.failure, message: "", logTail: "" };
-  const { timings, seconds } = server.trial(setup.request_rate, { requests });
-  const growthMs = mean(timings.e2eMs.slice(-20)) - mean(timings.e2eMs.slice(0, 20));
-  const perSecond = 1 / (1 / setup.request_rate + Math.max(0, growthMs) / 1000 / timings.e2eMs.length);
-  const point = { request_throughput: perSecond, output_tok_s: perSecond * world.workload.output_len };
-  return { kind: "measured", basis: "live", timings, point, startupSeconds: world.startupSeconds, seconds };
+/** Prompts and replies of the world's lengths, at four bytes to a token. In `editing`, a reply mostly copies its prompt. */
+function datasetOf(world, folder) {
+  const random = randomFrom(world.name, "dataset");
+  const words = (count) =>
+    Array.from({ length: count }, () => (1296 + Math.floor(40_000 * random.uniform())).toString(36));
+  const lines = Array.from({ length: 200 }, () => {
+    const { input, output } = world.request(random);
+    const prompt = words(input);
+    const copied = (word, i) =>
+      world.family === "editing" && random.uniform() < 0.9 ? (prompt[i] ?? word) : word;
+    return JSON.stringify({ prompt: prompt.join(" "), response: words(output).map(copied).join(" ") });
+  });
+  writeFileSync(join(folder, "prompts.jsonl"), lines.join("\n"));
+  return { dataset: join(folder, "prompts.jsonl") };
 }
 
-async function runOf(world, changes) {
-  const folder = mkdtempSync(join(tmpdir(), "world-"));
+/** What an unguided world's server reports beside its timings. */
+function readingsOf(world, cell) {
+  const { drafts, acceptance } = world.engineOf?.(world, cell) ?? {};
+  const kept = (acceptance - acceptance ** (drafts + 1)) / (1 - acceptance);
+  return {
+    ...(drafts > 0 && { draft_acceptance: kept / drafts, draft_acceptance_length: 1 + kept }),
+    ...(world.family === "lossy" && { divergence: world.divergenceOf(cell) }),
+  };
+}
+
+/**
+ * Whatever CPU time the process uses between the end of one trial and the next request to the measurer counts as a
+ * proposal's. That includes the journal and the judge, so it is an upper bound.
+ */
+function measurerOf(world, bill) {
+  let lastTrialEnd;
+  const proposed = () => {
+    const { user, system } = lastTrialEnd ? process.cpuUsage(lastTrialEnd) : { user: 0, system: 0 };
+    bill.slowestProposalS = Math.max(bill.slowestProposalS, (user + system) / 1e6);
+    lastTrialEnd = undefined;
+  };
+  const ended = (outcome) => {
+    lastTrialEnd = process.cpuUsage();
+    return outcome;
+  };
+  return {
+    async open(given) {
+      proposed();
+      const cell = { tp: 1, ...given };
+      const server = launch(world, cell, bill);
+      return {
+        async measure({ setup, repeat, requests }) {
+          proposed();
+          if (server.failure)
+            return ended({
+              kind: "failed",
+              cause: server.failure,
+              message: "It did not start.",
+              logTail: "",
+            });
+          const { timings, seconds } = server.trial(setup.request_rate, { requests, isRepeat: repeat > 0 });
+          const growthMs = mean(timings.e2eMs.slice(-20)) - mean(timings.e2eMs.slice(0, 20));
+          const perSecond =
+            1 / (1 / setup.request_rate + Math.max(0, growthMs) / 1000 / timings.e2eMs.length);
+          const point = {
+            request_throughput: perSecond,
+            output_tok_s: perSecond * world.workload.output_len,
+            ...readingsOf(world, cell),
+          };
+          return ended({
+            kind: "measured",
+            basis: "live",
+            timings,
+            point,
+            startupSeconds: world.startupSeconds,
+            seconds,
+          });
+        },
+        async close() {},
+      };
+    },
+  };
+}
+
+async function tuned(world, folder, more) {
+  const bill = { gpuMinutes: 0, launches: 0, trials: 0, slowestProposalS: 0 };
   const study = {
     model: world.model.name,
     gpu: world.gpu.name,
     gpus: 8,
-    slo: [`ttft_p95<${world.limits.ttftMs}`, `tpot_p95<${world.limits.tpotMs}`],
-    workload: world.documents ? traceOf(world, folder) : world.workload,
-    space: world.space,
+    slo: [
+      `ttft_p95<${world.limits.ttftMs}`,
+      `tpot_p95<${world.limits.tpotMs}`,
+      ...(world.family === "lossy" ? [`divergence<${100 * MOST_DIVERGENCE}%`] : []),
+    ],
+    workload: world.documents
+      ? traceOf(world, folder)
+      : world.space
+        ? world.workload
+        : datasetOf(world, folder),
+    ...(world.space && { space: world.space }),
     budget: { trials: 200 },
-    ...changes,
+    ...more,
   };
-  const run = newRun(await resolveStudy(study, { ownMeasurer: true }));
-  rmSync(folder, { recursive: true });
-  return { ...run, events: [...run.events] };
+  const out = join(mkdtempSync(join(folder, "run-")), "run");
+  const result = await tune(study, { out, measurer: measurerOf(world, bill) });
+  return { result, bill, out };
 }
 
-/** Gives the answer, the bill, the trials, and the CPU seconds of the slowest proposal. */
-export async function search(world, changes = {}) {
-  const run = await runOf(world, changes);
-  const bill = { gpuMinutes: 0, launches: 0, trials: 0 };
-  const [flights, estimates] = [[], []];
-  let [now, slowest, idle] = [0, 0, undefined];
-  for (;;) {
-    const state = stateOf(run);
-    const problem = problemOf(run, state);
-    const before = process.cpuUsage();
-    const isFull = flights.length >= (changes.parallel ?? 1);
-    const step = isFull ? { kind: "wait" } : nextStep(run, state, problem, idle ? [idle.cell] : [], 0);
-    slowest = Math.max(slowest, process.cpuUsage(before).user / 1e6);
-    if (step.kind === "stop") {
-      const answer = answerOf(measurementsOf(state.trials), problem.slo, "throughput", cellKey);
-      return {
-        answer,
-        problem,
-        history: historyOf(state),
-        bill,
-        slowest,
-        estimates,
-        minutes: now / 60,
-        trials: state.trials,
-        reason: step.reason,
-      };
-    }
-    if (step.kind === "trial") {
-      const trial = askedFor(step, state, idle?.cell);
-      run.events.push(trial);
-      estimates.push(bill.gpuMinutes + step.gpuMinutesLeft);
-      const server = trial.restarted ? worlds.launch(world, trial.setup, bill) : idle.server;
-      const outcome = withSetup(outcomeOf(world, server, trial), trial.setup);
-      const ends = now + (trial.restarted ? world.startupSeconds : 0) + (outcome.seconds ?? 0);
-      flights.push({ trial, server, outcome, ends });
-      idle = undefined;
-      continue;
-    }
-    const { trial, server, outcome, ends } = flights.sort((a, b) => a.ends - b.ends).shift();
-    now = ends;
-    run.events.push({ event: "told", id: trial.id, clock_ms: 0, outcome });
-    idle = outcome.kind === "measured" ? { cell: trial.setup, server } : undefined;
-  }
+/** `changes` are added to the study. */
+export async function score(family, seed, changes = {}) {
+  const folder = mkdtempSync(join(tmpdir(), "world-"));
+  const first = (UNGUIDED.includes(family) ? unguidedWorldOf : worldOf)(family, seed);
+  const world = family === "retune" ? upgraded(first, seed) : first;
+  const earlier = world === first ? {} : { from: (await tuned(first, folder, changes)).out };
+  const { result, bill } = await tuned(world, folder, { ...changes, ...earlier });
+  rmSync(folder, { recursive: true });
+  const point = result.recommendation?.point && { tp: 1, ...result.recommendation.point };
+  const [best, own] = [bestOf(world).perGpu, point ? capacity(world, point, world.leastPerGpu ?? 0.1) : 0];
+  const claimed = point ? point.request_rate / point.tp : 0;
+  const isMet = result.status === "met";
+  const isTooLossy = isMet && world.divergenceOf?.(point) > (family === "lossy" ? MOST_DIVERGENCE : 0);
+  const isFalse = isMet && (isTooLossy || isOverclaimed(world, point, point.request_rate));
+  return {
+    status: result.status,
+    met: isMet,
+    false_met: isFalse,
+    share: isMet && !isFalse ? claimed / best : 0,
+    cell_share: own / best,
+    ...bill,
+  };
 }
