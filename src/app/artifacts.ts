@@ -15,6 +15,7 @@ import { toJson } from "../store/format.js";
 import type { TuneResult } from "./result.js";
 
 const METRIC_ERROR_COLUMNS = ["mode", "cell", "role", "metric", "real", "simulated", "relative_error"];
+const TREND_COLUMNS = ["trend", "metrics", "held_out_figures", "held_out_error", "weight", "unchecked_error"];
 const VERDICT_COLUMNS = ["cell", "verdict", "load", "load_low", "load_high", "inherited", "reason"];
 
 export function artifactsAreStale(directory: string): boolean {
@@ -61,7 +62,7 @@ export async function writeArtifacts(findings: Findings, report: Report, result:
   }
 }
 
-function trustFiles({ rows, metricErrors, cells }: Trust): Record<string, string> {
+function trustFiles({ rows, metricErrors, cells, prior }: Trust): Record<string, string> {
   const spelt = (flag: boolean) => (flag ? "True" : "False");
   const ablation = rows.map((row) => ({
     ...row,
@@ -72,7 +73,9 @@ function trustFiles({ rows, metricErrors, cells }: Trust): Record<string, string
     return { ...verdict, inherited, load: loads?.kind, load_low: loads?.low, load_high: loads?.high };
   });
   const errors = metricErrors.map((error) => ({ ...error }));
+  const trends = prior?.trends.map((trend) => ({ ...trend, unchecked_error: prior.uncheckedError }));
   return {
+    ...(trends && { "trends.csv": formatCsv(trends, TREND_COLUMNS) }),
     "profile-ablation.csv": formatCsv(ablation, ABLATION_COLUMNS),
     "metric-errors.csv": formatCsv(errors, METRIC_ERROR_COLUMNS),
     "trust.csv": formatCsv(verdicts, VERDICT_COLUMNS),

@@ -301,23 +301,18 @@ describe("below the first screen", () => {
 
   test("a value that was never run is predicted, and labelled so", () => {
     const known = findingsOf(SWEEP, { study: { space: { tp: [1, 2, 4] } } });
-    const metrics = { ttft_p95_ms: { value: 300, low: 200, high: 450 } };
-    const predict = (setups) =>
-      setups.map((setup) => ({
-        setup,
-        evidence: "fitted",
-        metrics,
-        passProbability: setup.request_rate <= { 2: 12, 4: 18 }[setup.tp] ? 0.9 : 0.1,
-      }));
-    const row = rowsOf({ ...known, models: { ...known.models, predict } }, "Why these")[1];
-    // The model gives TP 2 six requests/s a GPU, and TP 4 a quarter less.
-    expect(row).toEqual([
-      "tp",
-      "2 → 4",
-      expect.stringMatching(/^−2[3-6]/),
-      expect.stringMatching(/^not run; expected to hold up to (17\.[7-9]|18) /),
-      "fitted",
-    ]);
+    // Against TP 2, the model expects a quarter less from each GPU of TP 4.
+    const capacity = (cell, against) =>
+      cell.tp === 4 && against.tp === 2
+        ? {
+            setup: { ...cell, request_rate: 18 },
+            objective: 450,
+            change: { value: -0.25, low: -0.4, high: -0.1 },
+            evidence: "fitted",
+          }
+        : undefined;
+    const row = rowsOf({ ...known, models: { ...known.models, capacity } }, "Why these")[1];
+    expect(row).toEqual(["tp", "2 → 4", "−25%", "not run; expected to hold up to 18 requests/s", "fitted"]);
   });
 
   test("a connector is compared only with no connector, in its own cell at its own load", () => {

@@ -2,17 +2,18 @@
 
 import { group } from "d3-array";
 import { maxBy } from "es-toolkit";
-import { counted, formatNumber } from "../../domain/phrases.js";
+import { counted, formatNumber, formatPercent } from "../../domain/phrases.js";
 import { MEASURE } from "../../model/simulators.js";
-import type { CellVerdict, ModeSummary, Trust } from "../../model/trust/types.js";
+import type { CellVerdict, ModeSummary, TrendScore, Trust } from "../../model/trust/types.js";
 import { type Findings, loneAblationOf, trustOf } from "../analysis/findings.js";
-import { charts, note, type Section, table, text } from "../blocks.js";
+import { type Block, charts, note, type Section, table, text } from "../blocks.js";
 import { retold } from "../cell-words.js";
 import type { Dot, XyChart } from "../chart.js";
-import { optional } from "../words.js";
+import { fewOf, optional } from "../words.js";
 import { trustMapOf } from "./trust-map.js";
 
 const MOST_CELLS = 100;
+const MOST_NAMED = 8;
 /** Assumed: a chart with more dots than this shows nothing more. */
 const MOST_DOTS = 400;
 const LOAD_UNITS = { rate: "requests/s", concurrency: "concurrent", rate_per_gpu: "requests/s per GPU" };
@@ -43,8 +44,10 @@ export function trustSection(findings: Findings): Section | undefined {
     title: "Where the simulator can be believed",
     blocks: [
       ...text(tally),
+      ...text(passedOver(findings)),
       ...modes,
       ...note(["False feasible: the simulator passes a point that fails.", ...trust.notes].join(" ")),
+      ...trendBlocks(trust),
       ...text(map.note),
       ...charts(map.charts),
       ...charts(comparisonCharts(trust, findings)),
@@ -66,6 +69,38 @@ export function trustSection(findings: Findings): Section | undefined {
     ],
     brief: loneAblationOf(findings) ? [...modes, ...text(tally)] : undefined,
   };
+}
+
+function passedOver({ skipped }: Findings): string | undefined {
+  const names = skipped.filter(({ trusted }) => trusted).map(({ cell }) => cell);
+  if (names.length === 0) return undefined;
+  return (
+    `The search passed over ${counted(names.length, "cell")} on trust, where the simulator had earned it ` +
+    `and expected too little gain to pay for a trial: ${fewOf(names, MOST_NAMED)}.`
+  );
+}
+
+/** The held-out errors that set the model's prior. */
+function trendBlocks({ prior }: Trust): Block[] {
+  const trends = prior?.trends.filter(({ held_out_figures }) => held_out_figures > 0) ?? [];
+  if (!prior || trends.length === 0) return [];
+  const share = (value: number) => formatPercent(Number(value.toFixed(3)));
+  return [
+    ...table<TrendScore>(
+      trends,
+      [
+        ["Trend", ({ trend }) => trend],
+        ["Metrics", ({ metrics }) => (metrics === "ttft" ? "first token" : "decoding")],
+        ["Held-out figures", ({ held_out_figures }) => String(held_out_figures)],
+        ["Error in speed", ({ held_out_error = 0 }) => share(Math.expm1(held_out_error))],
+        ["Weight", ({ weight }) => share(weight)],
+      ],
+      { folded: "The trends that the model averages, weighted by their errors on held-out points" },
+    ),
+    ...note(
+      `Where the simulator is not trusted, the speed of an unmeasured layout is uncertain by a further ${share(Math.expm1(prior.uncheckedError))}.`,
+    ),
+  ];
 }
 
 /** One chart for each mode: of the SLO's first metric where that was compared, else of the pass rate. */
