@@ -2,7 +2,7 @@
 import { cellNamer } from "../domain/cell.js";
 import type { Measurement } from "../domain/measurement.js";
 import { formatLoad } from "../domain/phrases.js";
-import type { Point, Setup } from "../domain/point.js";
+import { type Point, type Setup, setupOf } from "../domain/point.js";
 import { isListed, sizeOf } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
 import { UNFINISHED } from "../judge/data-warnings.js";
@@ -10,10 +10,12 @@ import { fitModels } from "../model/predictions.js";
 import { setupsOf } from "../model/types.js";
 import type { Findings } from "../report/analysis/findings.js";
 import { suggest } from "../search/advice.js";
+import { notTried } from "../search/default-space/not-tried.js";
 import type { Problem } from "../search/types.js";
 import type { Run } from "../store/directory.js";
 import { passed, type State, stateOf } from "../store/state.js";
 import { problemOf } from "../study/problem.js";
+import { spaceOf } from "../study/space.js";
 import { overrideStudy } from "../study/study-file.js";
 import { completed } from "../study/subject.js";
 import { allMeasurements, judgeEvidence } from "./evidence.js";
@@ -93,6 +95,13 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
     commandFor,
     skipped: stopped?.skipped ?? source.skipped?.(problem, history) ?? [],
     candidates: grid && !isListed(grid.values) ? sizeOf(grid.values) : setups.length,
+    space: grid?.values,
+    get notTried() {
+      const best = answer.best?.point;
+      return notes.recall("notTried", () =>
+        grid && best ? notTried(problem, grid, spaceOf(run, state).leftOut, setupOf(best)) : [],
+      );
+    },
     stopReason: stopped?.reason,
     earlier: state.earlier,
     baseline,

@@ -1,6 +1,7 @@
 /** A run's result, as `--json` prints it and recommendation.json holds it. These keys are a promise. */
 import type { FailureCause } from "../domain/measurement.js";
-import type { Point } from "../domain/point.js";
+import type { Point, Value } from "../domain/point.js";
+import type { NotTried } from "../domain/space.js";
 import type { Ranked, Recommendation, Status } from "../judge/answer.js";
 import type { Findings } from "../report/analysis/findings.js";
 import type { Report } from "../report/build-report.js";
@@ -24,6 +25,9 @@ export interface TuneResult {
     readonly failure?: { readonly cause: FailureCause; readonly message: string };
   }[];
   readonly next: readonly { readonly point: Point; readonly verdict: string; readonly command: string }[];
+  /** Each knob that may be tried, with its values. Empty where the cells come from a table or from results. */
+  readonly space: Readonly<Record<string, readonly Value[]>>;
+  readonly not_tried: readonly NotTried[];
   readonly stop_reason: string | null;
   readonly cost: Cost;
   /** The figures on the report's first screen. */
@@ -54,6 +58,8 @@ export function resultOf(findings: Findings, report: Report): TuneResult {
       verdict,
       command,
     })),
+    space: findings.space ?? {},
+    not_tried: findings.notTried ?? [],
     stop_reason: findings.stopReason ?? null,
     cost: findings.cost ?? { gpu_minutes: 0, launches: 0 },
     summary: report.summary,

@@ -11,6 +11,7 @@ const FIELDS = {
   tied: "tie_word_embeddings",
   layerKinds: "layer_types layers_block_type hybrid_override_pattern",
   blocks: "block_configs",
+  draftLayers: "num_nextn_predict_layers mtp_num_hidden_layers",
 
   heads: "num_attention_heads n_head n_heads num_heads",
   kvHeads: "num_key_value_heads num_kv_heads multi_query_group_num",

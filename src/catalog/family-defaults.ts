@@ -80,6 +80,8 @@ const FAMILIES = new Map<string, Config>(
       head_dim: 256,
       num_experts_per_tok: 10,
       full_attention_interval: 4,
+      // Its checkpoints hold a draft head that no field states. vLLM assumes one layer.
+      mtp_num_hidden_layers: 1,
     }),
     smollm3: family(128_256, "tied", 4),
     starcoder2: family(49_152, "tied", 2),

@@ -115,6 +115,7 @@ export function shapeOfConfig(whole: Config): ModelShape | Refusal {
       intermediate: max(mlps) ?? 0,
     },
     experts: expertLayers > 0 ? { ...expertsOf(fields, widths), layers: expertLayers } : undefined,
+    hasDraftHead: size("draftLayers") !== undefined,
     ...formatsOf(config, expertLayers > 0),
   };
 }

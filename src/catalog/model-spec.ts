@@ -54,6 +54,8 @@ export interface ModelShape {
   /** Plain MLPs: the parameters of them all, and the greatest width. */
   readonly mlp: { readonly layers: number; readonly parameters: number; readonly intermediate: number };
   readonly experts?: Experts;
+  /** The checkpoint holds layers for multi-token prediction (MTP). */
+  readonly hasDraftHead?: boolean;
   /** How the checkpoint stores its weights, when not in 16 bits. */
   readonly precision?: string;
   /** Where the routed experts are stored in a format of their own. */

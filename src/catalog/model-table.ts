@@ -42,6 +42,7 @@ const indexed = (tokens: number, heads: number) => ({
   index_head_dim: 128,
 });
 
+const MTP = { num_nextn_predict_layers: 1 };
 const TIED = { tie_word_embeddings: true };
 const FP8 = { quantization_config: { quant_method: "fp8", weight_block_size: [128, 128] } };
 
@@ -58,6 +59,7 @@ const DEEPSEEK_V3 = config(
   routed(256, 8, 2048, 1, 3),
   latent(1536, 128, 128),
   FP8,
+  MTP,
 );
 const KIMI_K2 = config(
   [61, 7168, 64, 64, 18_432, 163_840, 131_072],
@@ -76,6 +78,7 @@ const deepseekV4 = (layers: number, firstRatio: number, queryRank: number, outpu
   sliding_window: 128,
   compress_ratios: Array.from({ length: layers }, (_, i) => (i < 2 ? firstRatio : i % 2 ? 128 : 4)),
   expert_dtype: "fp4",
+  ...MTP,
   ...FP8,
 });
 
@@ -87,6 +90,7 @@ const deltaNet = (valueHeads: number, stateType = "float32") => ({
   linear_num_value_heads: valueHeads,
   linear_key_head_dim: 128,
   mamba_ssm_dtype: stateType,
+  ...MTP,
 });
 
 const llama4 = (experts: number, period: number, positions: number) =>
@@ -229,8 +233,12 @@ export const MODEL_ROWS: readonly (readonly [name: string, config: Config, ...al
     "Kimi-K2.6",
     "Kimi-K2-Thinking",
   ],
-  ["GLM-4.5-Air", config([46, 4096, 96, 8, 10_944, 151_552, 131_072], routed(128, 8, 1408, 1, 1))],
-  ["GLM-4.6", config([92, 5120, 96, 8, 12_288, 151_552, 202_752], routed(160, 8, 1536, 1, 3)), "GLM-4.5"],
+  ["GLM-4.5-Air", config([46, 4096, 96, 8, 10_944, 151_552, 131_072], routed(128, 8, 1408, 1, 1), MTP)],
+  [
+    "GLM-4.6",
+    config([92, 5120, 96, 8, 12_288, 151_552, 202_752], routed(160, 8, 1536, 1, 3), MTP),
+    "GLM-4.5",
+  ],
   [
     "GLM-5",
     config(
@@ -238,6 +246,7 @@ export const MODEL_ROWS: readonly (readonly [name: string, config: Config, ...al
       routed(256, 8, 2048, 1, 3),
       latent(2048, 192, 256),
       indexed(2048, 32),
+      MTP,
     ),
     "GLM-5.1",
   ],
@@ -271,7 +280,7 @@ export const MODEL_ROWS: readonly (readonly [name: string, config: Config, ...al
       [88, 4096, 32, 2, 0, 131_072, 262_144],
       routed(512, 22, 2688, 2),
       nemotronH(40, 8, "E".repeat(40), 128),
-      { moe_latent_size: 1024 },
+      { moe_latent_size: 1024, ...MTP },
     ),
     "Nemotron-3-Super-120B",
   ],
@@ -281,7 +290,7 @@ export const MODEL_ROWS: readonly (readonly [name: string, config: Config, ...al
       [108, 8192, 64, 2, 0, 131_072, 262_144],
       routed(512, 22, 5120, 2),
       nemotronH(48, 12, "E".repeat(48), 256),
-      { moe_latent_size: 2048 },
+      { moe_latent_size: 2048, ...MTP },
     ),
   ],
 ];

@@ -2,23 +2,16 @@
 
 import type { Conclusion } from "../app/conclusion.js";
 import { type RunOptions, resumeRun, startRun } from "../app/tune.js";
-import { counted, shellLine } from "../domain/phrases.js";
+import { shellLine } from "../domain/phrases.js";
 import { replaceFile } from "../io/write-files.js";
 import { renderMarkdown } from "../report/render/markdown.js";
 import { renderTerminal } from "../report/render/terminal.js";
 import { verificationScreen } from "../report/sections/verification.js";
 import type { Run } from "../store/directory.js";
+import { dryRunText } from "./dry-run-text.js";
 import { EXIT, interruptible } from "./exit.js";
 import type { Flags } from "./options.js";
-import {
-  harmlessLines,
-  print,
-  printAside,
-  printError,
-  printJson,
-  printScreen,
-  printWarnings,
-} from "./output.js";
+import { print, printAside, printError, printJson, printScreen, printWarnings } from "./output.js";
 import { progressView } from "./progress.js";
 import { folderOf, studyFileFor, studyFromFlags, studyOf } from "./study-flags.js";
 
@@ -32,15 +25,9 @@ export async function tuneCommand(paths: readonly string[], flags: Flags): Promi
       flags,
     );
 
-  const { estimatedCost, plannedLaunches } = await import("../app/dry-run.js");
-  const [launches, cost] = [await plannedLaunches(study, origin), await estimatedCost(study, origin)];
-  if (flags.json) return printJson({ launches, cost });
-  for (const { cell, command, ruled_out: reason } of launches) {
-    const comment = (text: string) => `# ${harmlessLines(text).replaceAll("\n", " ")}`;
-    print(reason ? comment(`${cell} is ruled out: ${reason}`) : `${comment(cell)}\n${command}`);
-  }
-  if (cost)
-    print(`# The search with its proof should take roughly ${counted(cost.gpu_minutes, "GPU-minute")}.`);
+  const planned = await (await import("../app/dry-run.js")).dryRun(study, origin);
+  if (flags.json) printJson(planned.result);
+  else print(dryRunText(planned));
 }
 
 export async function resumeCommand(directory: string, flags: Flags): Promise<void> {

@@ -46,8 +46,6 @@ export interface Knob {
   readonly lossy?: true;
   /** The simulator models it. Calibration gives the values of any other knob factors of their own. */
   readonly simulated?: true;
-  /** The values that a study with no `space` tries, where the engine and the GPUs allow them. */
-  readonly tries?: readonly Value[];
 }
 
 export const NO_CONNECTOR = "none";
@@ -115,7 +113,6 @@ export const KNOBS = {
     gpus: "factor",
     memory: "shrinks",
     simulated: true,
-    tries: [1, 2, 4, 8, 16],
     onlyIf: unlessBothSides("tp"),
   },
   pp: {
@@ -192,7 +189,6 @@ export const KNOBS = {
     main: true,
     memory: "grows",
     simulated: true,
-    tries: [16, 32, 64, 128, 256, 512],
   },
   max_num_batched_tokens: {
     type: "count",
@@ -201,7 +197,6 @@ export const KNOBS = {
     short: "mnbt{}",
     memory: "grows",
     simulated: true,
-    tries: [2048, 8192, 16384],
   },
   max_model_len: {
     type: "count",
@@ -219,7 +214,6 @@ export const KNOBS = {
     off: { value: false, short: "noeager" },
     main: true,
     simulated: true,
-    tries: [false, true],
   },
   enable_prefix_caching: {
     type: "flag",
@@ -242,7 +236,6 @@ export const KNOBS = {
     off: { value: NO_CONNECTOR, short: "noconnector" },
     main: true,
     simulated: true,
-    tries: [NO_CONNECTOR, "mooncake_both"],
   },
   kv_offloading_size: {
     type: "amount",

@@ -9,6 +9,33 @@ import type { Cell, Value } from "./point.js";
 export type Axis = readonly Value[] | { readonly min: number; readonly max: number };
 export type Space = Readonly<Record<string, Axis>>;
 
+/** In the list of a knob that takes a number, this value leaves its flag out. */
+export const ENGINE_DEFAULT = "default";
+
+export const TP_SIZES = [1, 2, 4, 8, 16, 32];
+
+/** The default space tries other values of these wherever today's server sets them. Its other flags are kept as they are. */
+export const ALWAYS_TUNED = [
+  "tp",
+  "max_num_seqs",
+  "max_num_batched_tokens",
+  "enforce_eager",
+  "gpu_memory_utilization",
+];
+
+/** A knob that would probably help, and that the study does not allow. */
+export interface NotTried {
+  readonly knob: string;
+  /** The simulated change in the objective: 0.5 is +50%. */
+  readonly gain: number;
+  /** What would allow it, as a remedy. */
+  readonly reason: string;
+}
+
+export function isEngineDefault(knob: string, value: Value | undefined): boolean {
+  return value === ENGINE_DEFAULT && ["count", "amount", "share"].includes(knobOf(knob)?.type ?? "");
+}
+
 /** The loads that a search may ask for: any of `values`, or else anything from `min` to `max`. */
 export interface LoadRange {
   readonly kind: "rate" | "concurrency";

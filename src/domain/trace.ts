@@ -28,6 +28,8 @@ export interface Trace {
   readonly untimed?: boolean;
   /** Real prompts to send in place of random words. In an untimed trace, one for each request. */
   readonly texts?: readonly string[];
+  /** The share of a data set's replies that is copied from their prompts, where it has replies. */
+  readonly copiedShare?: number;
 }
 
 /** A request of the trace, as it is sent. */

@@ -1,8 +1,6 @@
 /** The list of engines, and what follows from a study's `engine.kind`. */
 import { findKey } from "es-toolkit";
-import { knobOf, knobsWhere } from "../domain/knobs.js";
 import { type Cell, cellOf, type Point } from "../domain/point.js";
-import type { Space } from "../domain/space.js";
 import type { EngineConfig } from "../domain/study-schema.js";
 import type { Engine } from "./engine.js";
 import { flagNameOf } from "./flags.js";
@@ -62,17 +60,4 @@ export function namedAs(kind: Kind | undefined, values: Point, knobs: readonly s
     knobs.includes(knob) ? knob : (knobs.find((other) => flagOf(other) === flagOf(knob)) ?? knob);
   const restated = engineFor(kind).flags.restate?.(cellOf(values), knobs) ?? values;
   return Object.fromEntries(Object.entries(restated).map(([knob, value]) => [nameOf(knob), value]));
-}
-
-/** What a study with no `space` tries on `gpus` GPUs. Simulated trials are free, so they try every knob that has `tries`. */
-export function defaultSpace(kind: Kind | undefined, gpus: number, isLive: boolean): Space {
-  if (isTemplate(kind)) return {};
-  const { space } = engineFor(kind);
-  if (!Array.isArray(space)) return space as Space;
-  const triesOf = (knob: string) => {
-    const { tries = [], gpus: bearing } = knobOf(knob) ?? {};
-    return tries.filter((value) => bearing === undefined || Number(value) <= gpus);
-  };
-  const knobs: string[] = isLive ? space : knobsWhere((knob) => knob.tries);
-  return Object.fromEntries(knobs.map((knob) => [knob, triesOf(knob)]));
 }

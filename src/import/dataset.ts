@@ -2,6 +2,7 @@
 import { createReadStream } from "node:fs";
 import { stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
+import { meanBy, range, sumBy } from "es-toolkit";
 import { InputError } from "../domain/errors.js";
 import { counted } from "../domain/phrases.js";
 import { estimatedTokens, type Trace } from "../domain/trace.js";
@@ -11,6 +12,9 @@ import { decodeText, MAX_FILE_BYTES, readText } from "../io/read-text.js";
 /** Enough that a proof seldom sends a prompt twice, and little enough to store with a run. */
 const MOST_PROMPTS = 2000;
 const MOST_CHARS = 16 * 2 ** 20;
+
+/** A drafter looks up about three tokens and must then be right about the next, so a copy is about this many characters. */
+const COPY = { chars: 16, stretches: 32, replies: 200 };
 
 const CHAT_KEYS = ["conversations", "conversation", "messages"];
 const PROMPT_KEYS = ["prompt", "text", "question", "problem", "instruction", "input"];
@@ -35,8 +39,8 @@ export async function readDataset(
     if (text.length <= MOST_CHARS) warnings.push(problem);
   });
   const samples = records.map(({ value, line }) => {
-    const { prompt, replyLen } = sampleOf(value);
-    return { prompt, line, outputLen: fixed.output_len ?? replyLen };
+    const { prompt, reply, replyLen } = sampleOf(value);
+    return { prompt, reply, line, outputLen: fixed.output_len ?? replyLen };
   });
   if (!samples.some(({ prompt }) => prompt)) {
     throw new InputError(
@@ -60,7 +64,20 @@ export async function readDataset(
     inputLen: fixed.input_len ?? (fixed.prefix_len ?? 0) + estimatedTokens(prompt),
     outputLen,
   }));
-  return { trace: { requests, untimed: true, texts: usable.map(({ prompt }) => prompt) }, warnings };
+  const texts = usable.map(({ prompt }) => prompt);
+  return { trace: { requests, untimed: true, texts, copiedShare: copiedShareOf(usable) }, warnings };
+}
+
+/** The share of the replies' text that stands in their prompts, from a few stretches of each. Undefined with no replies. */
+function copiedShareOf(samples: readonly { prompt: string; reply: string }[]): number | undefined {
+  const answered = samples.filter(({ reply }) => reply.length >= COPY.chars).slice(0, COPY.replies);
+  const copiedChars = ({ prompt, reply }: (typeof samples)[number]) => {
+    const last = reply.length - COPY.chars;
+    const starts = range(COPY.stretches).map((i) => Math.round((i * last) / (COPY.stretches - 1)));
+    return reply.length * meanBy(starts, (i) => Number(prompt.includes(reply.slice(i, i + COPY.chars))));
+  };
+  if (answered.length === 0) return undefined;
+  return sumBy(answered, copiedChars) / sumBy(answered, ({ reply }) => reply.length);
 }
 
 async function readStart(path: string): Promise<string> {
@@ -72,8 +89,8 @@ async function readStart(path: string): Promise<string> {
   return decodeText(await buffer(createReadStream(path, { end: 4 * MOST_CHARS })), path);
 }
 
-/** The first thing that a user said, and the length of the reply to it. Empty and 0 where there is none. */
-function sampleOf(record: unknown): { prompt: string; replyLen: number } {
+/** The first thing that a user said, and the reply to it with its length. Empty and 0 where there is none. */
+function sampleOf(record: unknown): { prompt: string; reply: string; replyLen: number } {
   const first = <Found>(keys: readonly string[], read: (value: unknown, key: string) => Found | undefined) =>
     keys.map((key) => read(record, key)).find(Boolean);
   const chat = CHAT_KEYS.flatMap((key) => listIn(record, key));
@@ -85,9 +102,9 @@ function sampleOf(record: unknown): { prompt: string; replyLen: number } {
   const plain = [first(PROMPT_KEYS, textIn) ?? textIn(record, "turns", 0), detail]
     .filter(Boolean)
     .join("\n\n");
-  const [prompt, reply] =
+  const [prompt, reply = ""] =
     asked < 0 ? [plain, first(REPLY_KEYS, textIn)] : [wordsOf(chat[asked]), wordsOf(chat[asked + 1])];
-  return { prompt, replyLen: Math.round(first(LENGTH_KEYS, numberIn) ?? estimatedTokens(reply ?? "")) };
+  return { prompt, reply, replyLen: Math.round(first(LENGTH_KEYS, numberIn) ?? estimatedTokens(reply)) };
 }
 
 function wordsOf(turn: unknown): string {

@@ -9,11 +9,11 @@ import type { Measurement } from "../domain/measurement.js";
 import { objectiveOf, TIE_SHARE } from "../domain/objective.js";
 import { loadKeys, loadOf, type Setup } from "../domain/point.js";
 import { judge } from "../judge/judge.js";
-import { lastWhere, loadsIn } from "../model/load-ladder.js";
-import { fitModel, type Model } from "../model/model.js";
+import { lastWhere } from "../model/load-ladder.js";
 import { withoutLoad } from "../model/observations.js";
 import { modeOf } from "../model/simulators.js";
 import { profileSimulator } from "../sim/profile.js";
+import { cellsToPlan, simulatedWorth } from "./plan-cells.js";
 import type { Problem } from "./types.js";
 
 const LONG = { requests: 10_000, perClient: 5 };
@@ -29,7 +29,6 @@ interface Ladder {
 /** Each startable cell at its highest load that meets the SLO with a margin. One that has none shows its miss at its lowest. */
 export function plan(problem: Problem): Measurement[] {
   const { slo, context, objective, priors } = problem;
-  const model = fitModel({ ...problem, trust: {} }, { observations: [] });
   const simulator = (slowdown: number, isLong: boolean) => {
     const run = (setup: Setup) => {
       const requests = isLong
@@ -50,7 +49,7 @@ export function plan(problem: Problem): Measurement[] {
   const worthOf = (simulated: Measurement | undefined) =>
     (simulated && objectiveOf(simulated.point, objective)) ?? 0;
 
-  const ladders = laddersOf(problem, model);
+  const ladders = laddersOf(problem);
   const worthAtTop = ({ at, top }: Ladder) => (top < 0 ? -1 : worthOf(short(at(top))));
   const planned = new Map<Ladder, Measurement | undefined>();
   let [floor, checks] = [0, 0];
@@ -70,7 +69,10 @@ export function plan(problem: Problem): Measurement[] {
   return ladders.flatMap((ladder) => planned.get(ladder) ?? []);
 }
 
-function laddersOf({ candidates, priors }: Problem, model: Model): Ladder[] {
+function laddersOf(problem: Problem): Ladder[] {
+  const { candidates, priors } = problem;
+  const simulated = simulatedWorth(problem);
+  const { model, loads } = simulated;
   const margin = Math.log(priors.planMargin);
   const isSimulated = (setup: Setup) => model.of(withoutLoad(setup)).isSimulated;
   if (candidates.kind === "table") {
@@ -79,12 +81,13 @@ function laddersOf({ candidates, priors }: Problem, model: Model): Ladder[] {
       .filter(isSimulated)
       .map((setup) => ({ at: () => setup, top: holds(setup) ? 0 : -1 }));
   }
-  const loads = loadsIn(candidates.load, "coarse");
-  return candidates.cells.filter(isSimulated).map((cell) => ({
-    at: (rung: number) => ({
-      ...cell,
-      ...loadKeys({ kind: loads.kind, value: loads.ladder[rung] as number }),
-    }),
-    top: loads.ladder.indexOf(model.of(cell).highestLoad(loads, margin) ?? 0),
-  }));
+  return cellsToPlan(candidates, simulated)
+    .filter(isSimulated)
+    .map((cell) => ({
+      at: (rung: number) => ({
+        ...cell,
+        ...loadKeys({ kind: loads.kind, value: loads.ladder[rung] as number }),
+      }),
+      top: loads.ladder.indexOf(simulated.loadOf(cell) ?? 0),
+    }));
 }

@@ -270,11 +270,18 @@ function subjectOf({ scenario, study }: Manifest): string {
   return createHash("sha256").update(subject).digest("hex");
 }
 
-function traceColumns({ requests, blockTokens, untimed, texts }: Trace): z.input<typeof traceSchema> {
+function traceColumns({
+  requests,
+  blockTokens,
+  untimed,
+  texts,
+  copiedShare,
+}: Trace): z.input<typeof traceSchema> {
   return {
     block_tokens: blockTokens,
     untimed,
     texts: texts && [...texts],
+    copied_share: copiedShare,
     session:
       requests[0]?.session === undefined ? undefined : requests.map(({ session }, i) => session ?? -1 - i),
     arrival_ms: requests.map(({ arrivalMs }) => arrivalMs),
@@ -292,5 +299,11 @@ function traceOf(columns: z.output<typeof traceSchema>): Trace {
     blockIds: columns.block_ids?.[i],
     session: columns.session?.[i],
   }));
-  return { requests, blockTokens: columns.block_tokens, untimed: columns.untimed, texts: columns.texts };
+  return {
+    requests,
+    blockTokens: columns.block_tokens,
+    untimed: columns.untimed,
+    texts: columns.texts,
+    copiedShare: columns.copied_share,
+  };
 }

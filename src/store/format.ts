@@ -144,6 +144,7 @@ export const traceSchema = z.object({
   block_ids: z.array(z.array(z.number())).optional(),
   untimed: z.boolean().optional(),
   texts: z.array(z.string()).optional(),
+  copied_share: z.number().optional(),
   session: z.array(z.number()).optional(),
 });
 

@@ -1,5 +1,5 @@
 /** The cells and loads that a study allows: from its space, from its results, and from its baseline. */
-import { isNotNil, mapValues, maxBy, minBy, uniqBy } from "es-toolkit";
+import { isNotNil, mapValues, maxBy, minBy, omitBy, uniqBy } from "es-toolkit";
 import { findGpu } from "../catalog/gpus.js";
 import { atBaselinePrecision, withoutImpliedCache } from "../catalog/named-precision.js";
 import { cellKey } from "../domain/cell.js";
@@ -15,18 +15,22 @@ import {
   setupOf,
   type Value,
 } from "../domain/point.js";
-import { cellsOf, type LoadRange, listsOf, type Space } from "../domain/space.js";
+import { cellsOf, ENGINE_DEFAULT, isEngineDefault, type LoadRange, listsOf } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
-import { DEFAULT_ENGINE, defaultKnobs, defaultSpace, isTemplate, namedAs } from "../engines/registry.js";
+import { DEFAULT_ENGINE, defaultKnobs, isTemplate, namedAs } from "../engines/registry.js";
 import type { Candidates, Grid } from "../model/types.js";
 import { setupsOf } from "../model/types.js";
 import type { Problem } from "../search/types.js";
 import { whyNotSimulated } from "../sim/profile.js";
-import { customGpuOf, describeHardware, gpuNameOf, gpuNamesOf } from "./hardware.js";
+import { customGpuOf, describeHardware, gpuNameOf } from "./hardware.js";
 import { defaultReference, UNSET } from "./reference.js";
 import { matchesValue, withinLimits } from "./select-points.js";
+import { spaceOf } from "./space.js";
 import { completed, contextOf, requireWorkload } from "./subject.js";
 import type { Known, ResolvedStudy } from "./trial-source.js";
+
+/** Where the sides of a pair start, so that one prefill worker is all that it takes to make one. */
+const SMALLEST_PAIR: Cell = { decode_workers: 1, prefill_tp: 1, decode_tp: 1 };
 
 /** The cells that were measured and those of the study's space, which share what all the points agree on. */
 export function candidatesAroundResults(run: ResolvedStudy, { study, imported }: Known): Candidates {
@@ -43,13 +47,9 @@ export function candidatesAroundResults(run: ResolvedStudy, { study, imported }:
 }
 
 /** The cells of `space`, and the baseline's. `build` holds what else their measurements will state. */
-export function candidatesIn(
-  run: ResolvedStudy,
-  known: Known,
-  build: Point = {},
-  space = spaceOf(known.study),
-): Candidates {
+export function candidatesIn(run: ResolvedStudy, known: Known, build: Point = {}): Candidates {
   const { study } = known;
+  const { space, settled } = spaceOf(run, known);
   const points = known.imported.map(({ point }) => point);
   const gpu = gpuNameOf(study);
   // In the spelling of the imported points, so that both count as one GPU.
@@ -57,7 +57,8 @@ export function candidatesIn(
     gpu: gpu && (points.find((point) => matchesValue(point, "gpu", gpu))?.gpu ?? gpu),
     ...build,
   };
-  const asMeasured = (cell: Point) => partOf({ ...base, ...cell, ...study.set }, "knob", "price");
+  const asMeasured = (cell: Point) =>
+    partOf({ ...base, ...settled(cell as Cell), ...study.set }, "knob", "price");
   const context = contextOf(study, run, run.modelConfig);
   // A template's command is the user's own, so no precision is implied in it.
   const impliesPrecision = !isTemplate(study.engine?.kind);
@@ -68,7 +69,7 @@ export function candidatesIn(
   const values = listsOf(space);
   const setupFor = (cell: Point) => allowedSetup(asMeasured(cell), run, study);
   const defaults = mapValues(values, (choices, knob) =>
-    nearestDefault(knob, choices, engineDefaults(study)[knob]),
+    nearestDefault(knob, choices, { ...SMALLEST_PAIR, ...engineDefaults(study) }[knob]),
   );
   // The `where` filters choose what may win, so they do not bind the reference.
   const unfiltered = (cell: Point) => {
@@ -97,7 +98,8 @@ function isIn(values: Grid["values"], cell: Cell): boolean {
 }
 
 function allowedSetup(cell: Point, { scenario }: ResolvedStudy, study: Study): Setup | undefined {
-  const setup = setupOf({ ...completed(canonical(cell), study, scenario), ...scenario });
+  const stated = omitBy(cell, (value, knob) => isEngineDefault(String(knob), value)) as Point;
+  const setup = setupOf({ ...completed(canonical(stated), study, scenario), ...scenario });
   const filters = Object.entries(partOf(study.where ?? {}, "knob"));
   const matches = filters.every(
     ([key, value]) => setup[key] === undefined || value === undefined || matchesValue(setup, key, value),
@@ -121,6 +123,7 @@ function nearestDefault(
   choices: readonly Value[],
   stated = knobOf(knob)?.off?.value,
 ): Value | undefined {
+  if (choices.includes(ENGINE_DEFAULT)) return ENGINE_DEFAULT;
   if (typeof stated === "number" && choices.every((choice) => typeof choice === "number"))
     return minBy(choices, (choice) => Math.abs(Math.log1p(choice) - Math.log1p(stated)));
   const middle =
@@ -143,12 +146,6 @@ function baselineKnobs(
   if (!baseline || (source.measurer && !study.engine)) return [];
   const values = { ...engineDefaults(study), ...namedAs(study.engine?.kind, baseline, searched) };
   return [partOf(Object.fromEntries(searched.map((knob) => [knob, values[knob]])), "knob")];
-}
-
-export function spaceOf(study: Study, { onRealServers = false } = {}): Space {
-  const gpu = gpuNamesOf(study);
-  const space = study.space ?? defaultSpace(study.engine?.kind, study.gpus ?? 1, onRealServers);
-  return gpu.length > 1 ? { gpu, ...space } : space;
 }
 
 /** The knobs on which all the points agree, which a new cell is taken to share. */

@@ -21,10 +21,11 @@ import { InputError } from "../domain/errors.js";
 import { PARALLEL_KNOBS } from "../domain/knobs.js";
 import { shellLine } from "../domain/phrases.js";
 import { type Cell, cellOf, gpusOf, type Point, type Value } from "../domain/point.js";
+import { ALWAYS_TUNED } from "../domain/space.js";
 import type { LauncherConfig, Study } from "../domain/study-schema.js";
 import { splitFlags } from "../engines/flags.js";
 import { readFlags } from "../engines/read-flags.js";
-import { defaultSpace, ENGINES, isSimulated, namedAs } from "../engines/registry.js";
+import { ENGINES, isSimulated, namedAs } from "../engines/registry.js";
 
 /** They decide a cell's GPUs, or are spelt from its `tp`, so they belong to the cell even when they are not searched. */
 const LAYOUT_KNOBS = [...PARALLEL_KNOBS, "enable_dp_attention", "enable_expert_parallel"];
@@ -72,7 +73,7 @@ function inheriting(study: Study, server: DeployedServer, today: Point): Study {
   const { kind, model } = command;
   const { flags: spelling, program: usual } = ENGINES[kind];
   const gpus = study.gpus ?? (study.space ? undefined : gpusOf(today) * (study.parallel ?? 1));
-  const searched = Object.keys(study.space ?? defaultSpace(kind, gpus ?? 1, true));
+  const searched = [...(study.space ? Object.keys(study.space) : ALWAYS_TUNED)];
   const stated = namedAs(
     kind,
     { ...readFlags(spelling, wordsIn(command.flags)), ...pick(today, LAYOUT_KNOBS) },

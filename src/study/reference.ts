@@ -1,10 +1,10 @@
 /** The reference: the cell whose answers the others must give. It is as near to the engine's defaults as the study allows. */
 import { mapValues } from "es-toolkit";
 import { ruleOut } from "../catalog/rule-out.js";
-import { KNOBS, knobOf, PARALLEL_KNOBS } from "../domain/knobs.js";
+import { knobOf, PARALLEL_KNOBS } from "../domain/knobs.js";
 import { isLossy, isLossyKnob } from "../domain/lossy.js";
 import { type Cell, gpusOf, type Setup, type Value } from "../domain/point.js";
-import { cellsOf } from "../domain/space.js";
+import { cellsOf, TP_SIZES } from "../domain/space.js";
 import type { Context } from "../domain/study-context.js";
 import type { EngineConfig } from "../domain/study-schema.js";
 import { wordsOf } from "../engines/command.js";
@@ -31,9 +31,13 @@ export function defaultReference(options: ReferenceOptions): Cell | undefined {
   const listed = Object.entries(values).filter(([knob]) => PARALLEL_KNOBS.includes(knob));
   const bySize = (layouts: Cell[]) => layouts.sort((a, b) => gpusOf(a) - gpusOf(b));
   // The space's own layouts come first, because a reference that may win costs no extra launch.
-  const layouts = [...bySize(cellsOf(Object.fromEntries(listed))), ...KNOBS.tp.tries.map((tp) => ({ tp }))];
-  return layouts
-    .map((layout): Cell => ({ ...plain, ...layout }))
+  const layouts = [...bySize(cellsOf(Object.fromEntries(listed))), ...TP_SIZES.map((tp) => ({ tp }))];
+  // Some mixtures of experts start only with their experts whole.
+  const spreads = values.enable_expert_parallel?.includes(true)
+    ? [{}, { enable_expert_parallel: true }]
+    : [{}];
+  return spreads
+    .flatMap((spread) => layouts.map((layout): Cell => ({ ...plain, ...layout, ...spread })))
     .find((cell) => {
       const setup = setupOf(cell);
       return setup !== undefined && ruleOut(setup, context) === undefined;

@@ -8,6 +8,7 @@ import { z } from "zod";
 import { InputError, messageOf, remedyForWord } from "../domain/errors.js";
 import { roleOf, type Value } from "../domain/point.js";
 import { parseSlo } from "../domain/slo.js";
+import { isEngineDefault } from "../domain/space.js";
 import { studySchema as anyEngineSchema, engineSchema, type Study } from "../domain/study-schema.js";
 import { ENGINE_KINDS } from "../engines/registry.js";
 import { parseAssignment } from "../import/settings.js";
@@ -65,16 +66,16 @@ export function parseStudy(value: unknown, placeOf: (path: Path) => string = () 
         at([section, key], () => parseAssignment(`${key}=${item}`)),
       ),
     );
-  const space =
-    data.space &&
+  const axes = (section: "space") =>
+    data[section] &&
     Object.fromEntries(
-      Object.entries(data.space).map(([key, list]) => at(["space", key], () => axisOf(key, list))),
+      Object.entries(data[section]).map(([key, list]) => at([section, key], () => axisOf(key, list))),
     );
   at(["slo"], () => data.slo && parseSlo(data.slo));
   at(["load"], () => checkLoad(data.load));
   return withoutUndefined({
     ...data,
-    space,
+    space: axes("space"),
     set: assignments("set", data.set),
     where: assignments("where", data.where),
     baseline: typeof data.baseline === "object" ? assignments("baseline", data.baseline) : data.baseline,
@@ -118,8 +119,8 @@ function checked(value: unknown): z.ZodSafeParseResult<z.output<typeof studySche
 }
 
 function axisOf(key: string, axis: StudyAxis): [string, StudyAxis] {
-  const assigned = (Array.isArray(axis) ? axis : [axis.min, axis.max]).map((value) =>
-    parseAssignment(`${key}=${value}`),
+  const assigned = (Array.isArray(axis) ? axis : [axis.min, axis.max]).map((value): [string, Value] =>
+    isEngineDefault(key, value) ? [key, value] : parseAssignment(`${key}=${value}`),
   );
   const knob = assigned[0]?.[0] ?? key;
   if (roleOf(knob) !== "knob") {

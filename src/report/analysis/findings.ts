@@ -2,8 +2,9 @@ import type { AblationRow } from "../../domain/analysis-rows.js";
 import type { Measurement } from "../../domain/measurement.js";
 import type { Outcome } from "../../domain/measurer.js";
 import type { Objective } from "../../domain/objective.js";
-import type { Point, Setup } from "../../domain/point.js";
+import type { Point, Setup, Value } from "../../domain/point.js";
 import type { Slo } from "../../domain/slo.js";
+import type { NotTried } from "../../domain/space.js";
 import type { Context } from "../../domain/study-context.js";
 import type { Study } from "../../domain/study-schema.js";
 import type { Answer } from "../../judge/answer.js";
@@ -54,6 +55,10 @@ export interface Findings {
   readonly skipped: readonly SkippedCell[];
   /** Rows of the replay table, or cells of the space. */
   readonly candidates: number;
+  /** Each knob that may be tried, with its values. Absent where the cells come from a table or from results. */
+  readonly space?: Readonly<Record<string, readonly Value[]>>;
+  /** What the space leaves out that would probably help, largest gain first. */
+  readonly notTried?: readonly NotTried[];
   readonly stopReason?: string;
   /** The runs that it started from. */
   readonly earlier?: readonly Lessons[];

@@ -2,12 +2,11 @@
 
 import { resolve } from "node:path";
 import { InputError } from "../../domain/errors.js";
-import type { Study } from "../../domain/study-schema.js";
-import { defaultSpace, engineNameOf } from "../../engines/registry.js";
+import { engineNameOf } from "../../engines/registry.js";
 import { setupsOf } from "../../model/types.js";
-import { candidatesIn, requireCandidates, spaceOf } from "../candidates.js";
+import { candidatesIn, requireCandidates } from "../candidates.js";
 import { gpuNameOf, withGpusAtHand } from "../hardware.js";
-import { requireWorkload, workloadFor } from "../subject.js";
+import { requireWorkload } from "../subject.js";
 import type { TrialSource } from "../trial-source.js";
 import { DEFAULT_SOURCE, launchOnRestart, REAL_SERVERS } from "./defaults.js";
 
@@ -27,26 +26,12 @@ export const launched: TrialSource = {
   engineFolder: resolve,
   launchesFor: launchOnRestart,
   candidates: (run, known) =>
-    candidatesIn(
-      run,
-      known,
-      {
-        engine: engineNameOf(known.study.engine?.kind),
-        engine_version: known.engineVersion,
-      },
-      spaceOf(known.study, { onRealServers: true }),
-    ),
+    candidatesIn(run, known, {
+      engine: engineNameOf(known.study.engine?.kind),
+      engine_version: known.engineVersion,
+    }),
 
-  /** What is installed may change, so the GPUs at hand and the space that follows from it are stored with the study. */
-  async settle(given, { scenario, trace }) {
-    const study = given.engine ? await withGpusAtHand(given) : given;
-    const workload = workloadFor(study, scenario, trace);
-    if (study.space || !workload) return study;
-    const connectors = await (await import("../../launch/connectors.js")).connectorSpace(study, workload);
-    if (Object.keys(connectors).length === 0) return study;
-    const space = { ...defaultSpace(study.engine?.kind, study.gpus ?? 1, true), ...connectors };
-    return { ...study, space: space as Study["space"] };
-  },
+  settle: async (study) => (study.engine ? withGpusAtHand(study) : study),
 
   check(run, problem) {
     const { study, scenario, trace, ownMeasurer } = run;

@@ -14,7 +14,7 @@ export const url: TrialSource = {
     whyNoCommand: "the server was already running, and its flags cannot be read",
   },
   candidates: (run, known) =>
-    candidatesIn(run, known, { engine_version: known.engineVersion, gpus: known.study.gpus }, {}),
+    candidatesIn(run, known, { engine_version: known.engineVersion, gpus: known.study.gpus }),
 
   check(run, problem) {
     const { study, scenario, trace } = run;
