@@ -1,5 +1,5 @@
 /** What production's servers reported of one model over a window, and the workload that stands for it. */
-import { bisector, range, shuffler, sum } from "d3-array";
+import { bisector, mean, range, shuffler, sum } from "d3-array";
 import { type Bin, totalOf, valuesWithMean } from "../math/histogram.js";
 import { seededRandom } from "../math/random.js";
 import type { Latency } from "./point.js";
@@ -47,6 +47,8 @@ export interface ProductionTraffic {
   };
   /** The most that any one replica finished over such a span. */
   readonly busiestReplicaRate: number;
+  /** The largest KV cache that a replica reported, in tokens of one rank. */
+  readonly cacheTokens?: number;
   /** The share of the time, since the window's first sample, in which no replica reported. */
   readonly silentShare: number;
   /** What Prometheus warned of beside its answers, which may then be partial. */
@@ -98,6 +100,8 @@ const DRAWS = 2000;
 const OPEN_BIN_REACH = 2;
 /** A cache serves whole blocks, and this is vLLM's usual size. */
 const CACHE_BLOCK_TOKENS = 16;
+/** The share of its prefixes that a cache like today's should still find. Only a cache without limit finds them all. */
+const KEPT_HITS = 0.95;
 
 export function isoOf(seconds: number): string {
   return new Date(seconds * 1000).toISOString().replace(/\.\d+/, "");
@@ -149,6 +153,18 @@ function lengthsOf(lengths: Distribution, longest: number): number[] {
 /** The share of prompt tokens that one prefix of this length covers. A prompt's last token is always computed. */
 export function shareInPrefix(promptLengths: readonly number[], prefixLen: number): number {
   return sum(promptLengths, (length) => Math.min(prefixLen, length - 1)) / sum(promptLengths);
+}
+
+/**
+ * The most prefixes that a cache of `cacheTokens` can keep. Metrics do not show how much of today's cache the hits need,
+ * so they are taken to need all of it, and a smaller cache then loses some. An LRU cache that spans T requests holds
+ * K prefixes × (1 − e^(−T/K)) and the rest of those T requests, and that bracket is also a prefix's chance of a hit.
+ */
+export function prefixesFilling(cacheTokens: number, prefixLen: number, { requests }: Trace): number {
+  const shared = mean(requests, ({ inputLen }) => Math.min(prefixLen, inputLen)) ?? 0;
+  const whole = mean(requests, ({ inputLen, outputLen }) => inputLen + outputLen) ?? 1;
+  const tokensPerPrefix = KEPT_HITS * prefixLen - Math.log(1 - KEPT_HITS) * (whole - shared);
+  return Math.max(1, Math.floor(cacheTokens / tokensPerPrefix));
 }
 
 /** The shared prefix, in whole blocks, that comes nearest to giving `hitRate`. */

@@ -36,9 +36,21 @@ export function gpusPerNodeOf({ gpu }: Setup, context: Context): number {
   return (gpu && findGpu(gpu, context)?.gpusPerNode) || USUAL_GPUS_PER_NODE;
 }
 
+/** The name and the namespace, if Kubernetes would accept them. */
+export function namesOf({ name = USUAL_NAME, namespace }: Pick<ContainerOptions, "name" | "namespace">) {
+  if (namespace !== undefined && !/^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/.test(namespace))
+    throw new InputError(`--namespace is "${namespace}"; give up to 63 small letters, digits and dashes`);
+  if (!NAME.test(name))
+    throw new InputError(
+      `--name is "${name}"; give up to 40 small letters, digits and dashes, starting with a letter`,
+    );
+  return { name, namespace };
+}
+
 export function basisOf({ engine, setup, processes }: Deployment, options: ContainerOptions) {
   const { imageFor, pairs } = engineFor(engine.kind);
-  const { name = USUAL_NAME, context } = options;
+  const { context } = options;
+  const { name } = namesOf(options);
   const vendor = vendorOf(setup.gpu);
   const image =
     options.image === undefined ? imageFor?.(vendor, setup.engine_version) : { name: options.image };
@@ -48,10 +60,6 @@ export function basisOf({ engine, setup, processes }: Deployment, options: Conta
       `slotune knows no container image for the engine ${engine.kind}; ${remedy} --format command`,
     );
   }
-  if (!NAME.test(name))
-    throw new InputError(
-      `--name is "${name}"; give up to 40 small letters, digits and dashes, starting with a letter`,
-    );
   if (/\s/.test(image.name)) throw new InputError(`--image is "${image.name}"; give it without spaces`);
   const localModel = setup.model !== undefined && /^[./~]/.test(setup.model);
   return {

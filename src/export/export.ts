@@ -13,6 +13,7 @@ import { subjectOf } from "../report/analysis/points.js";
 import { verdictOf } from "../report/analysis/verdict.js";
 import { harmless } from "../report/render/text-table.js";
 import { alertsFile } from "./alerts.js";
+import { type AutoscalerOptions, autoscalerFile } from "./autoscaler.js";
 import { composeFile } from "./compose.js";
 import type { ExportedFile } from "./exported-file.js";
 import { withBaseline } from "./judged-flags.js";
@@ -20,18 +21,18 @@ import { kubernetesFile } from "./kubernetes.js";
 import { patchedFile } from "./patch.js";
 import { vllmConfigFile } from "./vllm-config.js";
 
-/** Those that start the recommended server. `alerts` is the one format besides. */
+/** Those that start the recommended server. `alerts` and `autoscaler` watch it. */
 export const EXPORT_FORMATS = ["command", "vllm-config", "compose", "kubernetes"] as const;
 type ExportFormat = (typeof EXPORT_FORMATS)[number];
 
-export interface ExportOptions {
+export interface ExportOptions extends AutoscalerOptions {
   readonly format?: string;
   readonly force?: boolean;
   /** The file to change, and its container or service. */
   readonly patch?: string;
   readonly container?: string;
-  readonly name?: string;
-  readonly namespace?: string;
+  readonly prometheus?: string;
+  readonly tenant?: string;
   readonly image?: string;
 }
 
@@ -49,9 +50,13 @@ const ONLY_AN_EXAMPLE = "it is the bundled example, which says nothing about you
 
 /** The formats on which each option has an effect. */
 const USED_BY = {
-  name: ["compose", "kubernetes"],
+  name: ["compose", "kubernetes", "autoscaler"],
   image: ["compose", "kubernetes"],
-  namespace: ["kubernetes"],
+  namespace: ["kubernetes", "autoscaler"],
+  prometheus: ["autoscaler"],
+  tenant: ["autoscaler"],
+  window: ["autoscaler"],
+  until: ["autoscaler"],
   container: ["patch"],
 } as const;
 
@@ -67,7 +72,8 @@ export async function exportRun(findings: Findings, options: ExportOptions): Pro
     throw new InputError(`--${option} has an effect only with ${use}; remove it`);
   }
   if (patch !== undefined) return { format, ...(await patched(findings, patch, options)) };
-  if (format === "alerts") return { format, text: alerts(findings, options), notes: [] };
+  if (format === "alerts" || format === "autoscaler")
+    return { format, text: await watcher(findings, format, options), notes: [] };
 
   const notes: string[] = [];
   const given = findings.study.baseline;
@@ -83,10 +89,11 @@ export async function exportRun(findings: Findings, options: ExportOptions): Pro
   return { format, text, notes };
 }
 
-/** Rules need no launch command, so a server that was measured at its URL has them too. */
-function alerts(findings: Findings, options: ExportOptions): string {
+/** These need no launch command, so a server that was measured at its URL has them too. */
+async function watcher(findings: Findings, format: "alerts" | "autoscaler", options: ExportOptions) {
   const forced = overridden(findings.example ? [ONLY_AN_EXAMPLE] : [], options);
-  const { notes, body } = alertsFile(findings);
+  const { notes, body } =
+    format === "alerts" ? alertsFile(findings) : await autoscalerFile(findings, options);
   return comments([...forced, ...notes]) + body;
 }
 

@@ -40,8 +40,6 @@ export function kubernetesFile(
   replicas: number,
 ): ExportedFile {
   const { namespace } = options;
-  if (namespace !== undefined && !/^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/.test(namespace))
-    throw new InputError(`--namespace is "${namespace}"; give up to 63 small letters, digits and dashes`);
   const basis = basisOf(deployment, options);
   const { name, variables, gpusPerNode } = basis;
   const gpus = gpusOf(deployment.setup);

@@ -13,6 +13,7 @@ import {
   meanOf,
   otherName,
   type ProductionTraffic,
+  prefixesFilling,
   prefixLenFor,
   shareInPrefix,
   traceOfServed,
@@ -101,11 +102,15 @@ async function subjectOf(study: Study, traffic: ProductionTraffic): Promise<Subj
   const prompts = trace.requests.map((request) => request.inputLen);
   const hitRate = hitRateOf(served);
   const prefixLen = prefix_len ?? prefixLenFor(prompts, hitRate ?? 0);
+  const { cacheTokens } = traffic;
+  const isGuessed = prefixLen > 0 && prefix_len === undefined && study.workload?.prefixes === undefined;
+  const prefixes = isGuessed && cacheTokens ? prefixesFilling(cacheTokens, prefixLen, trace) : undefined;
   // Where lengths vary widely, the prefix can be longer than the mean prompt. It need only fit the longest.
   const lengths = {
     input_len: Math.max(...prompts),
     output_len: outputLen,
     prefix_len: prefixLen || undefined,
+    prefixes: prefixes ?? study.workload?.prefixes,
   };
   const { scenario, warnings } = await readSubject({ ...study, workload: { ...study.workload, ...lengths } });
 
@@ -115,8 +120,9 @@ async function subjectOf(study: Study, traffic: ProductionTraffic): Promise<Subj
       : `The prefix cache served ${formatPercent(hitRate)} of prompt tokens.`;
   const prefix =
     prefixLen > 0
-      ? ` A shared prefix of ${counted(prefixLen, "token")} stands for that, and covers ${formatPercent(shareInPrefix(prompts, prefixLen))}. ` +
-        "The metrics do not tell how many prefixes there are, and a single one never leaves the cache; if there are many, give --prefixes."
+      ? ` A shared prefix of ${counted(prefixLen, "token")} stands for that, and covers ${formatPercent(shareInPrefix(prompts, prefixLen))}.` +
+        (isGuessed ? prefixesNote(prefixes, traffic) : "") +
+        ` Those hits are of today's router and ${counted(traffic.peak.replicas, "replica")}; more replicas behind a round-robin router may get fewer.`
       : "";
   const notes = [
     `The workload has production's lengths: ${LENGTHS.map(([key, noun]) => `${noun} ${describe(served[key])}`).join("; ")}. ` +
@@ -130,6 +136,13 @@ async function subjectOf(study: Study, traffic: ProductionTraffic): Promise<Subj
     trace,
     warnings: [...notes, ...warnings],
   };
+}
+
+function prefixesNote(prefixes: number | undefined, { cacheTokens = 0 }: ProductionTraffic): string {
+  return prefixes === undefined
+    ? " The metrics tell neither how many prefixes there are nor the cache's size, and a single one never leaves the cache; if there are many, give --prefixes."
+    : ` The metrics do not tell how many prefixes there are, so there are ${formatNumber(prefixes)}, which fill today's cache of ` +
+        `${formatNumber(cacheTokens)} tokens; if there are only a few, give --prefixes.`;
 }
 
 function describe(lengths: Distribution): string {

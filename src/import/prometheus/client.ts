@@ -50,6 +50,9 @@ export class Prometheus {
   readonly warnings = new Set<string>();
   private readonly token = process.env[TOKEN_VARIABLE]?.trim() ?? "";
   private readonly credentials: readonly [scheme: string, secret: string];
+  readonly hasToken = this.token !== "";
+  /** The URL without the path of the API. */
+  readonly address: string;
   private readonly api: string;
 
   constructor(
@@ -73,7 +76,8 @@ export class Prometheus {
     this.credentials = user
       ? ["Basic", Buffer.from(`${user}:${this.token}`).toString("base64")]
       : ["Bearer", this.token];
-    this.api = `${url.replace(/(?:\/api\/v1)?\/*$/, "")}/api/v1`;
+    this.address = url.replace(/(?:\/api\/v1)?\/*$/, "");
+    this.api = `${this.address}/api/v1`;
   }
 
   /** By its own clock, which stamped the samples. */

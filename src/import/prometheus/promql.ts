@@ -53,7 +53,7 @@ export function anyName(
 
 /** `rate` and `increase` are taken of each series by itself, so that they see its resets. */
 export function over(
-  operation: "rate" | "increase" | "min_over_time" | "count_over_time",
+  operation: "rate" | "increase" | "min_over_time" | "avg_over_time" | "count_over_time",
   seconds: number,
   figure: Figure,
   part: Part,

@@ -5,6 +5,7 @@ import { InputError } from "../../domain/errors.js";
 import { counted, shellLine } from "../../domain/phrases.js";
 import type { PrometheusConfig } from "../../domain/prometheus-schema.js";
 import { isoOf, isSameModel, type ProductionTraffic } from "../../domain/traffic.js";
+import { ALL_ENGINES } from "../../engines/registry.js";
 import { clamp } from "../../math/stats.js";
 import { Prometheus, type Sample } from "./client.js";
 import {
@@ -15,6 +16,7 @@ import {
   namesModel,
   over,
   PEAK_SECONDS,
+  REPLICA_LABELS,
   replicaRates,
 } from "./promql.js";
 import { readServed, totalOf } from "./served.js";
@@ -83,6 +85,7 @@ export async function readTraffic(query: TrafficQuery, signal?: AbortSignal): Pr
       served: span === seconds ? served : await readServed(prometheus, labels, peakEnd, span),
     },
     busiestReplicaRate: max(busiest, ([, value]) => value) ?? rate,
+    cacheTokens: await readCacheTokens(prometheus, labels, peakEnd),
     silentShare: Math.max(0, 1 - replicas.length / ((end - first) / step + 1)),
     queryWarnings: [...prometheus.warnings],
     warnings: [
@@ -91,6 +94,16 @@ export async function readTraffic(query: TrafficQuery, signal?: AbortSignal): Pr
       ...mixtures(series),
     ].filter((warning) => warning !== false),
   };
+}
+
+/** The series that states a cache's size may not name the model, so it is matched by its replica. */
+async function readCacheTokens(prometheus: Prometheus, labels: Labels, time: number) {
+  const ofModel = `on (${REPLICA_LABELS.join(", ")}) (${anyName("e2e", "_count", labels)})`;
+  const sizes = ALL_ENGINES.flatMap(({ kvInfo }) => kvInfo ?? []).map(async ({ series, tokens }) => {
+    const samples = await prometheus.at(time, `(${series} or ${series.replace(":", "_")}) and ${ofModel}`);
+    return samples.map((sample) => tokens((name) => Number(sample.labels[name])));
+  });
+  return max((await Promise.all(sizes)).flat()) || undefined;
 }
 
 function pickModel(finished: readonly Sample[], query: TrafficQuery, when: string) {
