@@ -11,7 +11,7 @@ import { type Point, setupOf } from "../domain/point.js";
 import { offloads } from "../domain/serving.js";
 import type { Context } from "../domain/study-context.js";
 import { meanPromptLen, reusableShare, workingSetTokens } from "../domain/workload.js";
-import { profileOf } from "./cost/engine-traits.js";
+import { profileOf } from "./cost/profile-coefficients.js";
 import { decodeMs, loadMsPerToken, promptMs, rooflineCost } from "./cost/step-cost.js";
 import { jobOf } from "./job.js";
 

@@ -6,7 +6,7 @@ import { ruleOut } from "../catalog/rule-out.js";
 import { nearestWord } from "../domain/errors.js";
 import type { Setup } from "../domain/point.js";
 import type { Context } from "../domain/study-context.js";
-import { profileOf } from "./cost/engine-traits.js";
+import { profileOf } from "./cost/profile-coefficients.js";
 import { type Job, jobOf, loadFor, workloadFor } from "./job.js";
 import { simulate } from "./simulate.js";
 import type { Simulator } from "./simulator.js";

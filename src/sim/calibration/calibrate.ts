@@ -9,8 +9,8 @@ import { loadOf, loadValueOf, numberAt, type Point, type Setup, setupOf } from "
 import type { Context } from "../../domain/study-context.js";
 import { COEFFICIENT_NAMES, COEFFICIENTS, type CoefficientName } from "../cost/coefficients.js";
 import type { Deployment, Worker } from "../cost/deployment.js";
-import { profileOf } from "../cost/engine-traits.js";
 import { type Architecture, type Hardware, hardwareOf } from "../cost/fallback-hardware.js";
+import { profileOf } from "../cost/profile-coefficients.js";
 import { measuredAcceptance } from "../cost/speculation.js";
 import { type Job, jobOf } from "../job.js";
 import { assumesSpread, startsCold } from "../run-job.js";
