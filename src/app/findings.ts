@@ -19,6 +19,7 @@ import { spaceOf } from "../study/space.js";
 import { overrideStudy } from "../study/study-file.js";
 import { completed } from "../study/subject.js";
 import { allMeasurements, judgeEvidence } from "./evidence.js";
+import { largerBudget } from "./larger-budget.js";
 import { type ModelNotes, modelNotesOf, recalling } from "./model-cache.js";
 import { nextCommand } from "./next-command.js";
 import { historyOf } from "./next-step.js";
@@ -54,10 +55,11 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   const judgements = (await source.judgements?.(problem, state)) ?? judgeEvidence(run, state, slo);
   const answer = source.rank(judgements, problem, nameOf);
 
-  const commandFor = (setup: Setup) => nextCommand(setup, study, slo, directory);
   const suggests = !source.measurer && setups.length > 0;
   const notes = question.notes ?? modelNotesOf(run, study, { fresh: true });
   const models = fitModels(problem, measurements, history.failures);
+  const recalled = recalling(models, notes);
+  const commandFor = (setup: Setup) => nextCommand(setup, study, slo, directory, recalled);
   const stopped = question.study?.slo || question.study?.objective ? undefined : state.stopped;
   const spending = { cost: costOf(run, state) };
   const dates = run.events.flatMap((event) => ("at" in event ? (event.at ?? []) : []));
@@ -84,7 +86,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
       };
     }),
     answer,
-    models: recalling(models, notes),
+    models: recalled,
     // Suggesting fits the models, which an export or a verification has no use for.
     get next() {
       const trials = notes.recall("next", () =>
@@ -103,6 +105,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
       );
     },
     stopReason: stopped?.reason,
+    largerBudget: stopped?.out_of_budget ? largerBudget(state, spending.cost) : undefined,
     earlier: state.earlier,
     baseline,
     ablation: ablation.length > 0 ? ablation : undefined,

@@ -14,13 +14,22 @@ import { processesOf } from "../engines/processes.js";
 import { unknownColumns } from "../engines/read-flags.js";
 import { DEFAULT_ENGINE, engineKindOf, isSimulated } from "../engines/registry.js";
 import { requestsNeeded } from "../judge/confidence.js";
+import { PRIORS } from "../model/priors.js";
+import type { Models } from "../model/types.js";
 import { productionFlags } from "../study/production.js";
 
 /** Enough for several requests past the SLO's percentile, and for each client to send several. */
 const REQUESTS_PER_NEEDED = 5;
 const REQUESTS_PER_CLIENT = 5;
 
-export function nextCommand(setup: Setup, study: Study, slo: Slo, directory: string): string {
+/** With `models`, an open loop is made long enough to reach a steady state. */
+export function nextCommand(
+  setup: Setup,
+  study: Study,
+  slo: Slo,
+  directory: string,
+  models?: Models,
+): string {
   const load = loadOf(setup);
   const flag = (name: string, value: unknown) => (value === undefined ? [] : [name, String(value)]);
   const { trace, dataset, length_spread, think_time, trace_load } = study.workload ?? {};
@@ -63,11 +72,28 @@ export function nextCommand(setup: Setup, study: Study, slo: Slo, directory: str
         : ["--rate", "inf"]),
     ...flag(
       "--requests",
-      Math.max(100, REQUESTS_PER_NEEDED * requestsNeeded(slo), REQUESTS_PER_CLIENT * clients),
+      Math.max(
+        100,
+        REQUESTS_PER_NEEDED * requestsNeeded(slo),
+        REQUESTS_PER_CLIENT * clients,
+        steadyRequests(setup, models),
+      ),
     ),
     "--out",
     join(directory, `result-${createHash("sha256").update(setupKey(setup)).digest("hex").slice(0, 6)}.csv`),
   ]);
+}
+
+/**
+ * The requests that arrive while the batch fills, which takes one lifetime of a request, and then in as many lifetimes as
+ * a trial of the search lasts. Time in the queue is left out, since an overloaded server has no steady state to wait for.
+ */
+function steadyRequests(setup: Setup, models?: Models): number {
+  const load = loadOf(setup);
+  if (load?.kind !== "rate" || !setup.output_len) return 0;
+  const tpotMs = models?.predict([setup])[0]?.metrics.tpot_mean_ms?.value ?? 0;
+  const inFlight = (load.value * tpotMs * setup.output_len) / 1000;
+  return Math.ceil(Number(((1 + PRIORS.trial.lifetimes) * inFlight).toPrecision(2)));
 }
 
 /** A cell that slotune can launch is launched. For any other, the user starts the server. */

@@ -112,7 +112,13 @@ export async function runLoop(
         if (flights.size === 0) {
           if (step.kind === "wait") throw new Error("the search is waiting, but no trial is running");
           const skipped = await thread.do("skippedCells", run, [], signal);
-          run.record({ event: "stopped", reason: step.reason, skipped, all_failed: step.allFailed });
+          run.record({
+            event: "stopped",
+            reason: step.reason,
+            skipped,
+            all_failed: step.allFailed,
+            out_of_budget: step.outOfBudget,
+          });
           return;
         }
       }

@@ -110,6 +110,8 @@ export const eventSchema = z.discriminatedUnion("event", [
     skipped: z.array(z.object({ cell: z.string(), reason: z.string(), trusted: z.boolean().optional() })),
     /** Every trial failed, so the fault is likely not the cells'. A resumed run tries them again. */
     all_failed: z.boolean().optional(),
+    /** A larger budget would have bought another trial or a better proof. */
+    out_of_budget: z.boolean().optional(),
   }),
 ]);
 

@@ -60,6 +60,8 @@ export interface Findings {
   /** What the space leaves out that would probably help, largest gain first. */
   readonly notTried?: readonly NotTried[];
   readonly stopReason?: string;
+  /** Only where the budget ended the search: the values of `--budget` with which it could go on. */
+  readonly largerBudget?: readonly string[];
   /** The runs that it started from. */
   readonly earlier?: readonly Lessons[];
   /** What the trials cost, start-ups included. */

@@ -87,7 +87,7 @@ function serving(best: Ranked, findings: Findings): string {
 
 function whyNoAnswer(
   slo: string,
-  { answer, trials, context, source, skipped }: Findings,
+  { answer, trials, context, source, skipped, largerBudget, stopReason }: Findings,
   describe: (ranked: Ranked) => string,
 ): string {
   const unknown = answer.ranking.find(({ result }) => result === "unknown");
@@ -103,6 +103,7 @@ function whyNoAnswer(
   const { nearestMiss } = answer;
   if (nearestMiss)
     return `no cell meets ${slo} in simulation; the nearest is ${describe(nearestMiss)} (${nearestMiss.reasons.join("; ")})`;
+  if (largerBudget) return `${stopReason} before anything was measured against ${slo}`;
   const [first] = skipped;
   if (first)
     return `no cell could be tried against ${slo}; ${first.cell} was ruled out: ${first.reason.replace(/\.$/, "")}`;

@@ -7,6 +7,7 @@ import { counted, formatNumber, shellLine } from "../../domain/phrases.js";
 import type { Findings, TrialRecord } from "../analysis/findings.js";
 import { servedBy } from "../analysis/points.js";
 import {
+  type Block,
   type Column,
   charts,
   command,
@@ -20,7 +21,15 @@ import {
 } from "../blocks.js";
 import { tell } from "../cell-words.js";
 import type { Dot, XyChart } from "../chart.js";
-import { describe, fewOf, formatGpuTime, loadColumns, objectiveTitle, repeatArgv } from "../words.js";
+import {
+  describe,
+  fewOf,
+  formatGpuTime,
+  loadColumns,
+  objectiveTitle,
+  repeatArgv,
+  tuneArgv,
+} from "../words.js";
 import { resultLegend } from "./chart-dots.js";
 
 const MOST = { terminalWarnings: 4, warnings: 60, trials: 200, skipped: 40, inputs: 20 };
@@ -36,6 +45,14 @@ export function warningsSection(warnings: readonly string[]): Section {
     blocks: list(firstOf(warnings, MOST.warnings, "recommendation.json")),
     brief: list(firstOf(kinds, MOST.terminalWarnings, "the report")),
   };
+}
+
+/** For the first screen: that the budget ended the search, and how to go on. */
+export function budgetBlocks(findings: Findings): Block[] {
+  const { largerBudget, stopReason } = findings;
+  if (!largerBudget || !stopReason) return [];
+  const flags = largerBudget.flatMap((limit) => ["--budget", limit]);
+  return command(`${upperFirst(stopReason)}. To go on`, shellLine(tuneArgv("resume", findings, ...flags)));
 }
 
 /** `saved` counts the rows of a replay table, or the cells of a space, on which no trial was spent. */
