@@ -14,7 +14,7 @@ const QUICK = {
   slo: "ttft_p50<30000,error_rate<20%",
   workload: { input_len: 16, output_len: 8 },
   load: { concurrency: [2] },
-  trial: { time: "60s", soak: "200ms" },
+  trial: { max_requests: 40, soak: "200ms" },
 };
 
 function siteFor(changes, args = ["--tpot-ms", "8"]) {

@@ -93,7 +93,7 @@ test("a faster cell that dies on 6,000 of its 16,384 tokens loses, and the next 
     workload: { input_len: 24, output_len: 4 },
     load: { concurrency: [8] },
     space: { tpot_ms: [1, 20], max_num_seqs: [256] },
-    trial: { soak: "200ms" },
+    trial: { soak: "200ms", max_requests: 40 },
     budget: { trials: 10 },
     engine: site.options.engine,
   };

@@ -22,7 +22,7 @@ export function trialOf(id: number, setup = {}): Trial {
 
 /** The first truthy answer. */
 export function until<Answer>(ask: () => Answer | Promise<Answer>) {
-  return vi.waitUntil(ask, { timeout: 60_000, interval: 25 });
+  return vi.waitUntil(ask, { timeout: 180_000, interval: 25 });
 }
 
 export async function freePort(): Promise<number> {

@@ -9,6 +9,7 @@ import { redact, secretsOf } from "../../io/secrets.js";
 import { writeError } from "../../io/write-files.js";
 import { LiveServer } from "./live-server.js";
 import { type Job, Mailbox } from "./mailbox.js";
+import { withPodCache } from "./pod-cache.js";
 import { waitFor } from "./wait.js";
 
 /** A cluster's job outlives its tuner, so that a resumed run can adopt it, but does not hold its GPUs for long. */
@@ -53,7 +54,7 @@ async function run(mailbox: Mailbox): Promise<void> {
     end();
   };
   process.on("uncaughtException", complain);
-  const server = new LiveServer(mailbox, job, secrets);
+  const server = new LiveServer(mailbox, withPodCache(job, mailbox.request(1)), secrets);
   await serve(mailbox, job, server, ending.signal).catch(complain);
   await server.stop().catch(complain);
 }
