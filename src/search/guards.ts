@@ -1,5 +1,5 @@
 /** What the search does whatever the model says. Each guard has a test that fails without it. */
-import { maxBy, minBy, uniqBy } from "es-toolkit";
+import { clamp, maxBy, minBy, uniqBy } from "es-toolkit";
 import { knobOf } from "../domain/knobs.js";
 import { gpusOf, loadKeys, loadOf, loadValueOf, type Setup } from "../domain/point.js";
 import { rungAt } from "../model/load-ladder.js";
@@ -154,10 +154,9 @@ function stepFrom(state: SearchState, top: Observation): Setup | undefined {
   let target = Math.sqrt(from * Math.min(priors.rampFactor * from, ceiling));
   if (state.ranksByCapacity) {
     const used = 1 - Math.min(1, top.judgement.binding?.headroom ?? 0);
-    target = Math.max(
-      from * Math.min(1 / used, Math.sqrt(priors.rampFactor)),
-      model.of(cell).capacity(loads) ?? 0,
-    );
+    const modelled = model.of(cell).capacity(loads) ?? from;
+    // Far past its capacity a server only shows its peak, so the step stays within reach of what is expected.
+    target = clamp(from / used, modelled, modelled * Math.exp(priors.economy.openingReach / 2));
     // A short open loop cannot tell a smaller step from its noise.
     if (target > ceiling || target < from * Math.exp(2 * priors.trial.belowCapacity)) return undefined;
   }

@@ -82,7 +82,7 @@ function queueOf(state: SearchState): Contender[] {
 
 /**
  * A launch changes several flags at once, so a winner carries some that do nothing. They go back to their defaults one
- * by one, while the loss that this is expected to risk is within a tie.
+ * by one, while the loss that this is expected to risk is too small to prove.
  */
 function simplified(state: SearchState, winner: Contender): Contender {
   const { model, priors } = state;
@@ -98,7 +98,7 @@ function simplified(state: SearchState, winner: Contender): Contender {
     const setup = grid.setupOf({ ...cellIn(grid, cell), [knob]: grid.defaults[knob] });
     const expected =
       setup && state.launchOf(setup).chance > priors.proof.leastChance ? expectedOf(state, setup) : undefined;
-    return expected && expected.value > winner.value - 2 * TIE_SHARE
+    return expected && expected.value > winner.value - priors.economy.unprovable
       ? { ...expected, regret: regretOf(expected.cell) }
       : [];
   };
@@ -108,7 +108,7 @@ function simplified(state: SearchState, winner: Contender): Contender {
       changedKnobsOf(state, from.cell).flatMap((knob) => without(from, knob)),
       ({ regret }) => regret,
     );
-    if (!next || next.regret > 2 * TIE_SHARE) return simplest;
+    if (!next || next.regret > priors.economy.unprovable) return simplest;
     simplest = next;
   }
 }
