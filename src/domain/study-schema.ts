@@ -123,6 +123,9 @@ const trialSchema = z.strictObject({
   max_requests: count.optional(),
   warmup_requests: z.int().min(0).optional(),
   request_timeout: duration.optional(),
+  check_timeout: duration
+    .optional()
+    .describe("The longest that the check of answers takes. The default is 55s."),
   soak: duration
     .optional()
     .describe("How long the proof holds its load, at least. The default is 5m, or time if that is less."),

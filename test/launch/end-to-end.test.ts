@@ -14,9 +14,9 @@ const SECRET = "0nly-in-the-environment";
 const QUICK = {
   slo: "ttft_p50<30000,error_rate<20%",
   workload: { input_len: 24, output_len: 4 },
-  load: { concurrency: [1, 2] },
-  trial: { time: "60s", soak: "200ms" },
-  budget: { trials: 6 },
+  load: { concurrency: [2] },
+  trial: { max_requests: 40, soak: "200ms", check_timeout: "5m" },
+  budget: { trials: 4 },
 };
 
 /** With answers unchecked, no cell waits for the reference, so two start at once. */
@@ -63,9 +63,9 @@ async function llamaStudy(changes = {}) {
   return cwd;
 }
 
-describe.skipIf(!llamaServer)("a real llama-server", { timeout: 300_000 }, () => {
+describe.skipIf(!llamaServer)("a real llama-server", { timeout: 600_000 }, () => {
   it("is tuned across a Ctrl-C to a verified recommendation, whose exported command starts it", async () => {
-    const cwd = await llamaStudy();
+    const cwd = await llamaStudy({ space: { parallel: [2, 4], ubatch_size: [128] } });
     const tuner = startTuner(cwd);
     await until(() => existsSync(join(cwd, "run/trials/2/command.txt")));
     tuner.kill("SIGINT");

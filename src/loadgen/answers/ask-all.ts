@@ -11,7 +11,7 @@ import { askGreedily, type GreedyOptions, type GreedyReply } from "./greedy.js";
 
 /** Prompts in flight at once. A server of our own gets at least the usual number, to keep the check short. */
 const ASKERS = { usual: 8, most: 32 };
-/** So many prompts are asked however long they take, which leaves a few to spare for those that get no reply. */
+/** So many prompts are asked even of a slow server, which leaves a few to spare for those that get no reply. */
 const LEAST_ASKED = LEAST_REPLIES + 2;
 /** A launch's first trial may be light, so the batch is filled to the cell's own limit, up to this. */
 const FULL_BATCH = 64;
@@ -44,35 +44,43 @@ export interface Round {
   readonly prompts: readonly string[];
   readonly pace: Pace;
   readonly wantsLogprobs: boolean;
-  /** When it is up, no further prompt is sent. */
-  readonly timeMs: number;
+  /** After this time, no prompt is sent beyond the fewest that a check needs. */
+  readonly sendingMs: number;
+  /** After this time, the replies that are still due are given up. */
+  readonly timeoutMs: number;
 }
 
 export async function askAll(
   server: GreedyOptions,
-  { prompts, pace, wantsLogprobs, timeMs }: Round,
+  { prompts, pace, wantsLogprobs, sendingMs, timeoutMs }: Round,
   signal: AbortSignal,
 ): Promise<(GreedyReply | undefined)[]> {
-  const [finished, endMs] = [new AbortController(), performance.now() + timeMs];
-  const filling = range(pace.fillers).map(() => fill(server, AbortSignal.any([signal, finished.signal])));
+  const [ended, startMs] = [new AbortController(), performance.now()];
+  const timer = setTimeout(() => ended.abort(), Math.max(0, timeoutMs));
+  // Each request gets a signal of its own, as Node warns of more than ten listeners on one.
+  const untilEnd = () => AbortSignal.any([signal, ended.signal]);
+  const filling = range(pace.fillers).map(() => fill(server, untilEnd()));
   const replies: (GreedyReply | undefined)[] = [];
-  let [next, dueMs] = [0, performance.now()];
+  let [next, dueMs] = [0, startMs - pace.gapMs];
+  const isWanted = () =>
+    next < prompts.length && (next < LEAST_ASKED || performance.now() - startMs < sendingMs);
   const askInTurn = async () => {
-    while (next < prompts.length && !signal.aborted && (next < LEAST_ASKED || performance.now() < endMs)) {
+    while (isWanted() && !signal.aborted && !ended.signal.aborted) {
       const index = next++;
       dueMs = Math.max(dueMs + pace.gapMs, performance.now());
+      if (dueMs - startMs >= timeoutMs) return;
       if (pace.gapMs > 0) await sleep(dueMs - performance.now(), undefined, { signal });
-      // Each request gets a signal of its own, as Node warns of more than ten listeners on one.
       replies[index] = await askGreedily(server, prompts[index] as string, {
         wantsLogprobs,
-        signal: AbortSignal.any([signal]),
+        signal: untilEnd(),
       });
     }
   };
   try {
     await Promise.all(range(pace.askers).map(askInTurn));
   } finally {
-    finished.abort();
+    clearTimeout(timer);
+    ended.abort();
     await Promise.all(filling);
   }
   signal.throwIfAborted();

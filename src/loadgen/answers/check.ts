@@ -11,9 +11,21 @@ import { askAll, type Pace } from "./ask-all.js";
 import type { GreedyReply } from "./greedy.js";
 import { promptsFor, shortPrompts } from "./prompts.js";
 
-/** When each round of asking ends, from the start of the check. The second is quicker, as its prompts are cached. */
-const ROUND_ENDS_MS = { first: 25_000, second: 45_000 };
-const MOST_REPLY_MS = 120_000;
+/** All the checking that one launch gets, unless `trial.check_timeout` says otherwise. */
+const DEFAULT_CHECK_TIMEOUT = "55s";
+/**
+ * The shares of the check's time after which each round stops sending, and gives up on its replies.
+ * The second round is quicker, as its prompts are cached.
+ */
+const ROUNDS = {
+  first: { sendsUntil: 0.4, endsAt: 0.6 },
+  second: { sendsUntil: 0.8, endsAt: 1 },
+  only: { sendsUntil: 0.8, endsAt: 1 },
+};
+/** A check that left a doubt is made again only while this share of the launch's time for checking is left. */
+const LEAST_SHARE_FOR_RETRY = 0.5;
+
+const checkTimeoutMs = (trial?: TrialConfig) => durationMs(trial?.check_timeout ?? DEFAULT_CHECK_TIMEOUT);
 
 export interface CheckOptions {
   readonly client: Client;
@@ -25,6 +37,8 @@ export interface CheckOptions {
   readonly pace: Pace;
   /** A server whose first answers are past this divergence has lost, and is not asked again. */
   readonly limit?: number;
+  /** The time that earlier checks of this launch have taken. */
+  readonly spentMs?: number;
   readonly onStart?: () => void;
   /** Runs before the prompts are asked again. */
   readonly betweenRounds?: () => Promise<unknown>;
@@ -39,7 +53,7 @@ export interface Checked {
 
 type Ask = (
   prompts: readonly string[],
-  round: keyof typeof ROUND_ENDS_MS,
+  round: keyof typeof ROUNDS,
   wantsLogprobs?: boolean,
 ) => Promise<(GreedyReply | undefined)[]>;
 
@@ -49,20 +63,19 @@ export async function checkAnswers(
   signal: AbortSignal,
 ): Promise<Checked> {
   const { client, model, trial, contextTokens, pace } = options;
-  const timeoutMs = Math.min(
-    MOST_REPLY_MS,
-    trial?.request_timeout ? durationMs(trial.request_timeout) : Infinity,
-  );
+  const allowedMs = checkTimeoutMs(trial) - (options.spentMs ?? 0);
+  const timeoutMs = trial?.request_timeout ? durationMs(trial.request_timeout) : allowedMs;
   const server = { client, model, contextTokens, timeoutMs, isChat: trial?.endpoint === "chat" };
   const startMs = performance.now();
   const ask: Ask = async (prompts, round, wantsLogprobs = false) => {
     if (round === "second") await options.betweenRounds?.();
-    const timeMs = startMs + ROUND_ENDS_MS[round] - performance.now();
-    return askAll(server, { prompts, pace, wantsLogprobs, timeMs }, signal);
+    const msUntil = (share: number) => startMs + share * allowedMs - performance.now();
+    const times = { sendingMs: msUntil(ROUNDS[round].sendsUntil), timeoutMs: msUntil(ROUNDS[round].endsAt) };
+    return askAll(server, { prompts, pace, wantsLogprobs, ...times }, signal);
   };
   if (check === "record") return record(ask, promptsFor(options.texts, contextTokens));
   if (check !== "alone") return compareWith(ask, check, options.limit);
-  const replies = await ask(shortPrompts(LEAST_REPLIES), "first");
+  const replies = await ask(shortPrompts(LEAST_REPLIES), "only");
   const fault = faultIn(replies);
   return { report: { fault }, doubt: fault ?? (replies.some(Boolean) ? undefined : tooFew(0)) };
 }
@@ -77,7 +90,8 @@ async function record(ask: Ask, prompts: readonly string[]): Promise<Checked> {
     replies: answered.map(({ prompt, tokens, ties }) => ({ prompt, tokens, ties })),
     hasLogprobs: answered.some(({ hasLogprobs }) => hasLogprobs),
   };
-  const { tokens, partings } = compare(recorded, await ask(promptsOf(recorded), "second"));
+  const { prompts: repeated, tokens, partings } = compare(recorded, await ask(promptsOf(recorded), "second"));
+  if (repeated < LEAST_REPLIES) return { report: {}, doubt: tooFew(repeated) };
   const reference = { ...recorded, repeat: { tokens, partings } };
   if (repeatsItself(reference)) return { report: { reference }, divergence: 0 };
   const unsteady = "it answers a prompt differently when asked again at temperature 0";
@@ -87,8 +101,9 @@ async function record(ask: Ask, prompts: readonly string[]): Promise<Checked> {
 /** Only the reference is asked for log-probabilities, since asking for them can turn speculation off. */
 async function compareWith(ask: Ask, reference: ReferenceAnswers, limit = 1): Promise<Checked> {
   const first = await ask(promptsOf(reference), "first");
-  const hasLost = divergenceOf(compare(reference, first), reference) > limit;
-  const rounds = hasLost ? [first] : [first, await ask(promptsOf(reference), "second")];
+  const opening = compare(reference, first);
+  const isSettled = opening.prompts < LEAST_REPLIES || divergenceOf(opening, reference) > limit;
+  const rounds = isSettled ? [first] : [first, await ask(promptsOf(reference), "second")];
   const comparisons = rounds.map((replies) => compare(reference, replies));
   const fault = rounds.map(faultIn).find(Boolean);
   const fewest = Math.min(...comparisons.map(({ prompts }) => prompts));
@@ -101,7 +116,7 @@ async function compareWith(ask: Ask, reference: ReferenceAnswers, limit = 1): Pr
 const SKIP = "add divergence<=100% to the SLO to leave answers unchecked";
 
 function tooFew(replies: number): string {
-  return `it replied to only ${counted(replies, "prompt")} at temperature 0, too few to check its answers (${SKIP})`;
+  return `it replied to only ${counted(replies, "prompt")} at temperature 0, too few to check its answers (raise trial.check_timeout if it is slow, or ${SKIP})`;
 }
 
 function promptsOf({ replies }: Pick<ReferenceAnswers, "replies">): string[] {
@@ -111,6 +126,7 @@ function promptsOf({ replies }: Pick<ReferenceAnswers, "replies">): string[] {
 /** One check serves all the trials of a launch. Each of their points states its result, and the first its details. */
 export class LaunchCheck {
   private last: (Checked & { readonly wasAlone: boolean }) | undefined;
+  private spentMs = 0;
 
   async applyTo(
     outcome: Measured,
@@ -125,9 +141,16 @@ export class LaunchCheck {
     let answers: AnswersReport = {};
     // A check that gave only a doubt may have met a server that was still working off an overload.
     const isOpen = this.last?.doubt !== undefined && this.last.report.fault === undefined;
-    if (!this.last || isOpen || (this.last.wasAlone && check !== "alone")) {
+    const hasTime = this.spentMs <= (1 - LEAST_SHARE_FOR_RETRY) * checkTimeoutMs(options.trial);
+    const isFirstComparison = this.last?.wasAlone && check !== "alone";
+    if (!this.last || isFirstComparison || (isOpen && hasTime)) {
       options.onStart?.();
-      this.last = { ...(await checkAnswers(check, options, signal)), wasAlone: check === "alone" };
+      const [startMs, spentMs] = [performance.now(), isFirstComparison ? 0 : this.spentMs];
+      this.last = {
+        ...(await checkAnswers(check, { ...options, spentMs }, signal)),
+        wasAlone: check === "alone",
+      };
+      this.spentMs = spentMs + performance.now() - startMs;
       answers = this.last.report;
     }
     const { divergence } = this.last;

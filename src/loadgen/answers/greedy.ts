@@ -85,7 +85,7 @@ export async function askGreedily(
     // A server that cannot give log-probabilities, as with some speculative methods, may fail only in mid-stream.
     const mayBeExtras =
       error.status === 400 || error.status === 422 || ("logprobs" in extras && error.code === undefined);
-    if (isTooLong(error) || !mayBeExtras) return undefined;
+    if (signal.aborted || isTooLong(error) || !mayBeExtras) return undefined;
   }
   return undefined;
 }

@@ -1,5 +1,6 @@
 /** The prompts that the reference answers. Ours break off in mid-sentence, so that a model with no chat template goes on too. */
-import { range, uniq } from "es-toolkit";
+import { difference, range, uniq } from "es-toolkit";
+import { LEAST_REPLIES } from "../../judge/answers.js";
 import { seededRandom } from "../../math/random.js";
 
 /** Tokens in each reply. With `PROMPTS`, that is about a thousand, which tells 1% from the rate of a harmful cell. */
@@ -78,17 +79,22 @@ function sampleOf(texts: readonly string[], chars: number): string[] {
   });
 }
 
-/** Each kind of prompt is spread through the list, so a slow server that answers only its start still meets all kinds. */
+/**
+ * A slow server answers only the start of the list. So the fewest prompts that a check needs come first, and are the
+ * shortest. After them, the longest comes next, and each kind of prompt is spread evenly.
+ */
 export function promptsFor(texts: readonly string[] = [], contextTokens = MOST_PROMPT_TOKENS): string[] {
   const chars =
     CHARS_PER_TOKEN * Math.min(MOST_PROMPT_TOKENS, Math.max(REPLY_TOKENS, contextTokens - RESERVED_TOKENS));
   const own = sampleOf(texts, chars);
   const long = LONG_SHARES.map((share, number) => diary(share * chars, number));
   const short = SHORT_PROMPTS.slice(0, PROMPTS - own.length - long.length);
-  return [own, long, short]
+  const mixed = [long, own, short]
     .flatMap((kind) => kind.map((prompt, index) => ({ prompt, place: index / kind.length })))
     .sort((a, b) => a.place - b.place)
     .map(({ prompt }) => prompt);
+  const shortest = mixed.toSorted((a, b) => a.length - b.length).slice(0, LEAST_REPLIES);
+  return [...shortest, ...difference(mixed, shortest)];
 }
 
 export function shortPrompts(count: number): string[] {

@@ -1,5 +1,5 @@
 /** The tests that every real engine must pass, over its stand-in for a GPU. */
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { attempt } from "es-toolkit";
 import { expect, it, vi } from "vitest";
@@ -24,17 +24,22 @@ export function testEngine({ kind, env = {}, version, contextFlag, exported, por
     const site = await isolated(env);
     const study = {
       model: MODEL,
-      slo: "ttft_p50<30000",
+      slo: "ttft_p50<30000,error_rate<20%",
       workload: { input_len: 64, output_len: 8 },
       engine: { kind, args: [contextFlag, "512"] },
       space: { max_num_seqs: [4, 8], enforce_eager: [false] },
+      // A reference from the space needs no launch of its own.
+      baseline: { max_num_seqs: 4, enforce_eager: false },
       load: { concurrency: [8] },
-      trial: { soak: "1s" },
+      trial: { min_requests: 64, max_requests: 64, soak: "1s", check_timeout: "5m" },
+      budget: { trials: 4 },
     };
     writeFileSync(join(site.cwd, "tune.yaml"), stringify(study));
     const events = () => jsonLines(join(site.cwd, "run/journal.jsonl"));
     const first = site.tune("--out", "run");
-    await patiently(() => first.exitCode !== null || existsSync(join(site.cwd, "run/trials/2/command.txt")));
+    await patiently(
+      () => first.exitCode !== null || events().some(({ event, id }) => event === "asked" && id === 2),
+    );
     first.kill("SIGINT");
     expect((await first).exitCode, (await first).stderr).toBe(130);
     expect(site.inside()).toEqual([]);

@@ -1,9 +1,10 @@
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, test, vi } from "vitest";
 import { paceAfter } from "../../../src/loadgen/answers/ask-all.js";
-import { checkAnswers } from "../../../src/loadgen/answers/check.js";
+import { checkAnswers, LaunchCheck } from "../../../src/loadgen/answers/check.js";
 import { promptsFor } from "../../../src/loadgen/answers/prompts.js";
 import { Client } from "../../../src/loadgen/client.js";
 import { startTestServer } from "../../support/test-server.mjs";
+import { serve } from "../helpers.js";
 
 const never = new AbortController().signal;
 const PACE = { askers: 8, fillers: 0, gapMs: 0 };
@@ -72,6 +73,23 @@ test.each([
   expect(doubt).toMatch(words);
 });
 
+test("a server too slow for the check's time is left with a doubt, and is not checked at each trial", async () => {
+  const { reference } = (await checked("record")).report;
+  const server = await serve({ tpotMs: 60_000 });
+  const [launch, onStart] = [new LaunchCheck(), vi.fn()];
+  const client = new Client(server.url, undefined);
+  const options = { client, model: "test-model", pace: PACE, trial: { check_timeout: "500ms" }, onStart };
+  for (const _ of [1, 2]) {
+    const measured = { kind: "measured", point: { num_requests: 8, failed_requests: 0 } };
+    const { point } = await launch.applyTo(measured, reference, options, never);
+    expect([point.divergence, point.doubt]).toEqual([
+      undefined,
+      expect.stringContaining("trial.check_timeout"),
+    ]);
+  }
+  expect(onStart).toHaveBeenCalledOnce();
+});
+
 test("with no reference, empty and endless replies give a doubt", async () => {
   expect((await checked("alone")).doubt).toBeUndefined();
   expect((await checked("alone", { answers: "bang" })).doubt).toMatch('repeat "!"');
@@ -91,6 +109,8 @@ test("prompts come from the data set, with its longest, and all fit the context"
   expect(prompts).toHaveLength(32);
   expect(prompts.filter((prompt) => texts.includes(prompt))).toHaveLength(24);
   expect(prompts).toContain(texts.at(-1));
+  // A slow server gets as far as eight short prompts and then a long one.
+  expect(prompts.slice(0, 9).map(({ length }) => length > 1000)).toEqual([...Array(8).fill(false), true]);
   expect(Math.max(...promptsFor(texts, 512).map(({ length }) => length))).toBeLessThan(3 * 512);
   expect(Math.max(...promptsFor([], 32768).map(({ length }) => length))).toBeGreaterThan(12_000);
 });

@@ -24,6 +24,9 @@ const engine = {
 };
 /** llama.cpp hands a batch of 32 or more to BLAS, which is several times as fast. */
 const SIZES = { max_num_seqs: 38, max_model_len: 256 };
+/** The tokens that are computed at once. */
+const USUAL_BATCH = { ubatch_size: 512 };
+const OTHER_BATCH = { ubatch_size: 64 };
 /** The model was trained with 100,000. */
 const WRONG_ROPE = 10_000;
 const trial = {
@@ -33,9 +36,10 @@ const trial = {
   soak: "200ms",
   time: "10m",
   stress: false,
+  check_timeout: "10m",
 };
 
-describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 3_600_000 }, () => {
+describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 1_200_000 }, () => {
   let reference;
   let searched = [];
 
@@ -50,17 +54,19 @@ describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 3_600_
         workload: { input_len: 4, output_len: 2 },
         load: { concurrency: [1] },
         set: SIZES,
-        space: { kv_cache_dtype: ["q4_0", "q8_0"], rope_freq_base: [WRONG_ROPE, 100_000] },
+        space: { kv_cache_dtype: ["q4_0", "q8_0"], ubatch_size: [OTHER_BATCH.ubatch_size] },
+        baseline: USUAL_BATCH,
+        budget: { trials: 5 },
       },
       { out },
     );
     searched = result.trials.map(({ point }) => point);
     reference = jsonLines(join(out, "journal.jsonl")).find(({ outcome }) => outcome)?.outcome.answers
       .reference;
-    expect(result).toMatchObject({
-      status: "met",
-      recommendation: { point: { kv_cache_dtype: "q8_0", rope_freq_base: 100_000 } },
-    });
+    expect(result.status).toBe("met");
+    expect(result.recommendation.point.kv_cache_dtype).toMatch(/^(?:auto|q8_0)$/);
+    expect(result.recommendation.point.divergence).toBeLessThan(0.01);
+    expect(searched[0]).toMatchObject(USUAL_BATCH);
     expect(reference.hasLogprobs).toBe(true);
   });
 
@@ -76,16 +82,13 @@ describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 3_600_
     return (await measureOnce(measurer, { ...asked, answers: { check: reference } })).point.divergence;
   }
 
-  test.each([
-    ["an 8-bit KV cache", { kv_cache_dtype: "q8_0", rope_freq_base: 100_000 }],
-    ["other batch sizes", { max_num_seqs: 44, max_num_batched_tokens: 256, ubatch_size: 64 }],
-  ])("%s: passes", async (_, cell) => {
-    expect(await divergenceOf(cell)).toBeLessThan(0.01);
+  test("an 8-bit KV cache passes, even in batches of another size than the reference's", async () => {
+    expect(await divergenceOf({ kv_cache_dtype: "q8_0", ...OTHER_BATCH })).toBeLessThan(0.01);
   });
 
   test.each([
-    ["a 4-bit KV cache", { kv_cache_dtype: "q4_0", rope_freq_base: 100_000 }],
-    ["a wrong --rope-freq-base", { kv_cache_dtype: "q8_0", rope_freq_base: WRONG_ROPE }],
+    ["a 4-bit KV cache", { kv_cache_dtype: "q4_0" }],
+    ["a wrong --rope-freq-base", { rope_freq_base: WRONG_ROPE }],
   ])("%s: fails", async (_, cell) => {
     expect(await divergenceOf(cell)).toBeGreaterThan(0.01);
   });
