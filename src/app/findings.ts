@@ -8,6 +8,7 @@ import type { Study } from "../domain/study-schema.js";
 import { UNFINISHED } from "../judge/data-warnings.js";
 import { fitModels } from "../model/predictions.js";
 import { setupsOf } from "../model/types.js";
+import { withCheapestFleet } from "../report/analysis/cheapest-fleet.js";
 import type { Findings } from "../report/analysis/findings.js";
 import { suggest } from "../search/advice.js";
 import { notTried } from "../search/default-space/not-tried.js";
@@ -47,13 +48,14 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   const history = { ...historyOf(state), measurements };
   const source = run.source.supersededBy?.(measurements) ?? run.source;
   const setups = setupsOf(problem.candidates);
-  const grid = problem.candidates.kind === "space" ? problem.candidates.grid : undefined;
+  const { grid, reference } = problem.candidates.kind === "space" ? problem.candidates : {};
   const { ablation } = state;
 
   const byKnobs = cellNamer([...measurements.map(({ point }) => point), ...setups]);
   const nameOf = (point: Point) => source.labelOf?.(point) ?? byKnobs(point);
   const judgements = (await source.judgements?.(problem, state)) ?? judgeEvidence(run, state, slo);
-  const answer = source.rank(judgements, problem, nameOf);
+  const ranked = source.rank(judgements, problem, nameOf);
+  const { answer, densest } = withCheapestFleet({ study, slo, answer: ranked });
 
   const suggests = !source.measurer && setups.length > 0;
   const notes = question.notes ?? modelNotesOf(run, study, { fresh: true });
@@ -86,6 +88,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
       };
     }),
     answer,
+    densest,
     models: recalled,
     // Suggesting fits the models, which an export or a verification has no use for.
     get next() {
@@ -108,6 +111,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
     largerBudget: stopped?.out_of_budget ? largerBudget(state, spending.cost) : undefined,
     earlier: state.earlier,
     baseline,
+    reference,
     ablation: ablation.length > 0 ? ablation : undefined,
     warnings: [
       ...new Set([...runWarnings(run, state, problem, nameOf), ...source.warnings(answer, problem)]),

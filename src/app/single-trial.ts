@@ -6,15 +6,16 @@ import { join } from "node:path";
 import { modelOf } from "../catalog/models.js";
 import { InputError } from "../domain/errors.js";
 import type { Measurement } from "../domain/measurement.js";
-import type { Measured, Outcome } from "../domain/measurer.js";
+import type { Measured, OnPhase, Outcome } from "../domain/measurer.js";
 import { loadOf, type Point, partOf, type Setup, setupOf } from "../domain/point.js";
 import { parseSlo, passLimits } from "../domain/slo.js";
 import type { Study } from "../domain/study-schema.js";
 import { traceRate } from "../domain/workload.js";
 import { engineNameOf, isSimulated } from "../engines/registry.js";
+import type { Bottleneck, Limit } from "../judge/bottleneck.js";
 import { passRateKeys } from "../judge/metric-reading.js";
+import { bottleneckAsRun } from "../report/analysis/bottleneck.js";
 import { profileSimulator, whyNotSimulated } from "../sim/profile.js";
-import type { Bottleneck } from "../sim/simulator.js";
 import { simulatorWarnings } from "../sim/warnings.js";
 import { readConfigOf } from "../study/model-config.js";
 import { withProduction } from "../study/production.js";
@@ -31,7 +32,7 @@ export interface Traffic {
 export interface Simulated {
   readonly point: Point;
   /** What held requests back the most. */
-  readonly bottleneck: Bottleneck;
+  readonly bottleneck: Limit;
   /** The model's parameters as the simulator counts them: in all, and those that one token uses. */
   readonly model?: { readonly parameters: number; readonly active_parameters: number };
   readonly warnings: readonly string[];
@@ -87,8 +88,8 @@ export async function measureOnce(
   study: Study,
   traffic: Traffic,
   signal: AbortSignal,
-  cwd = process.cwd(),
-): Promise<Measured> {
+  { cwd = process.cwd(), onPhase }: { cwd?: string; onPhase?: OnPhase } = {},
+): Promise<Measured & { readonly bottleneck?: Bottleneck }> {
   const { subject, setup, requests } = await describe(study, traffic, DEFAULT_MEASURED_REQUESTS);
   const workload = requireWorkload(study, subject.scenario, subject.trace);
   const { url, engine, trial, gpus } = study;
@@ -98,7 +99,7 @@ export async function measureOnce(
     const model = await servedModel(study, url, signal);
     const { runLoad } = await import("../loadgen/run-load.js");
     outcome = await runLoad(
-      { url, model, setup: { ...setup, model }, workload, trial, requests, seed },
+      { url, model, setup: { ...setup, model }, workload, trial, requests, seed, onPhase },
       signal,
     );
   } else if (engine && !isSimulated(engine.kind)) {
@@ -111,10 +112,11 @@ export async function measureOnce(
     const measurer = localMeasurer({ engine, workload, context, trial: exactly, directory, cwd, gpus });
     const launched = setupOf({ engine: engineNameOf(engine.kind), ...setup });
     try {
-      const server = await measurer.open(launched, signal);
+      const server = await measurer.open(launched, signal, onPhase);
       outcome = await server.measure(
         { id: 1, setup: launched, slo: parseSlo(study.slo ?? "error_rate<=100%"), seed },
         signal,
+        onPhase,
       );
       await server.close();
     } finally {
@@ -128,6 +130,11 @@ export async function measureOnce(
   return {
     ...outcome,
     point: withPassRate(outcome, study),
+    bottleneck: bottleneckAsRun(
+      outcome.point,
+      url === undefined ? engine?.kind : undefined,
+      contextOf(study, subject, undefined),
+    ),
     warnings: [...subject.warnings, ...(outcome.warnings ?? [])],
   };
 }

@@ -4,7 +4,7 @@ import { sumBy } from "es-toolkit";
 import { createLogUpdate } from "log-update";
 import type { Activity, Progress } from "../app/trial-loop.js";
 import { ownKnobsOf, varyingKnobs } from "../domain/cell.js";
-import type { Phase } from "../domain/measurer.js";
+import type { OnPhase, Phase } from "../domain/measurer.js";
 import { outputTokSOf } from "../domain/objective.js";
 import { formatNumber } from "../domain/phrases.js";
 import { gpusOf, type Point } from "../domain/point.js";
@@ -34,7 +34,14 @@ interface Flight {
   isLogged?: boolean;
 }
 
-export function progressView(): { show(progress: Watched): void; end(): void } {
+interface ProgressView {
+  show(progress: Watched): void;
+  /** Follows one measurement that belongs to no search. */
+  watch(title: string): OnPhase;
+  end(): void;
+}
+
+export function progressView(): ProgressView {
   const isTerminal = process.stderr.isTTY && process.env.TERM !== "dumb";
   const live = createLogUpdate(process.stderr, { showCursor: true });
   const flights = new Map<number, Flight>();
@@ -72,7 +79,18 @@ export function progressView(): { show(progress: Watched): void; end(): void } {
   };
   const timer = setInterval(isTerminal ? draw : log, FRAME_MS).unref();
 
+  const enter = (flight: Flight, phase: Phase) => {
+    if (flight.phase?.name === "queued") flight.heldSince = Date.now();
+    if (flight.phase?.name !== phase.name) [flight.since, flight.isLogged] = [Date.now(), false];
+    flight.phase = phase;
+  };
+
   return {
+    watch(title) {
+      const flight = { title, since: Date.now(), gpus: 0, heldSince: Date.now() };
+      flights.set(0, flight);
+      return (phase) => enter(flight, phase);
+    },
     show(progress) {
       if (progress.kind === "notice") say(progress.text);
       else if (progress.kind === "standing") standing = { ...progress };
@@ -83,10 +101,7 @@ export function progressView(): { show(progress: Watched): void; end(): void } {
         flights.set(id, { title, since: Date.now(), gpus: gpusOf(setup), heldSince: Date.now() });
       } else if (progress.kind === "phase") {
         const flight = flights.get(progress.id);
-        if (flight === undefined) return;
-        if (flight.phase?.name === "queued") flight.heldSince = Date.now();
-        if (flight.phase?.name !== progress.phase.name) [flight.since, flight.isLogged] = [Date.now(), false];
-        flight.phase = progress.phase;
+        if (flight) enter(flight, progress.phase);
       } else {
         const { id } = progress.trial;
         say(`${flights.get(id)?.title ?? `trial ${id}`}: ${outcomeText(progress)}`);

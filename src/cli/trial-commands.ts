@@ -8,12 +8,14 @@ import { LATENCIES, numberAt, type Point } from "../domain/point.js";
 import type { Study } from "../domain/study-schema.js";
 import { formatPointsCsv } from "../import/tables/write-csv.js";
 import { replaceFile } from "../io/write-files.js";
+import type { Bottleneck } from "../judge/bottleneck.js";
 import { tokSPerUserOf } from "../judge/metric-reading.js";
 import { isSaturated } from "../judge/saturation.js";
 import { textTable } from "../report/render/text-table.js";
 import { interruptible } from "./exit.js";
 import type { Flags } from "./options.js";
 import { harmlessLines, print, printAside, printJson, printWarnings } from "./output.js";
+import { progressView } from "./progress.js";
 import { folderOf, studyOf } from "./study-flags.js";
 
 const DEFAULT_BATCH_SIZES = [1, 4, 8];
@@ -27,7 +29,7 @@ export async function simulateCommand(flags: Flags): Promise<void> {
   const simulated = await simulateOnce(await studyOf(flags), trafficOf(flags));
   if (flags.json) return printJson(simulated);
   print(
-    `${describe("Simulated, from the profile alone", simulated.point)}\nWhat binds: ${simulated.bottleneck}.`,
+    `${describe("Simulated, from the profile alone", simulated.point)}\nBottleneck: ${simulated.bottleneck}.`,
   );
   printWarnings(simulated.warnings);
 }
@@ -38,11 +40,17 @@ export async function benchCommand(flags: Flags): Promise<void> {
   if (out !== undefined && existsSync(out))
     throw new InputError(`${out} exists, and may hold an earlier result; choose another --out`);
   if (flags.interference) return benchInterference(study, flags);
-  const { point, warnings = [] } = await interruptible((signal) =>
-    measureOnce(study, trafficOf(flags), signal, folderOf(flags.config)),
-  );
-  if (flags.json) printJson({ point, warnings });
-  else print(describe("Measured", point));
+  const view = progressView();
+  const onPhase = view.watch("bench");
+  const {
+    point,
+    bottleneck,
+    warnings = [],
+  } = await interruptible((signal) =>
+    measureOnce(study, trafficOf(flags), signal, { cwd: folderOf(flags.config), onPhase }),
+  ).finally(view.end);
+  if (flags.json) printJson({ point, bottleneck, warnings });
+  else print([describe("Measured", point), ...explain(point, bottleneck)].join("\n"));
   printWarnings(warnings);
   if (out !== undefined)
     save(out, /\.json$/i.test(out) ? JSON.stringify({ point }, null, 2) : formatPointsCsv([point]));
@@ -78,6 +86,21 @@ async function benchInterference(study: Study, flags: Flags): Promise<void> {
 function save(path: string, text: string): void {
   replaceFile(path, text.endsWith("\n") ? text : `${text}\n`);
   printAside(`Wrote ${path}.`);
+}
+
+/** Where the server says that a request's time went, and what binds it. */
+function explain(point: Point, bottleneck: Bottleneck | undefined): string[] {
+  const stages = Object.entries({ queue: "queued", prefill: "in prefill", decode: "decoding" }).flatMap(
+    ([stage, words]) => {
+      const ms = numberAt(point, `server_${stage}_ms`);
+      return ms === undefined ? [] : `${formatNumber(ms)} ms ${words}`;
+    },
+  );
+  const how = bottleneck?.basis === "inferred" ? " (by Little's law)" : "";
+  return [
+    ...(stages.length > 0 ? [`On average a request spent ${stages.join(", ")}.`] : []),
+    `Bottleneck: ${bottleneck?.evidence ?? "not known, as the server's /metrics page does not show its cache and its batches"}${how}.`,
+  ];
 }
 
 function describe(how: string, point: Point): string {

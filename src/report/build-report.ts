@@ -1,15 +1,17 @@
 /** The one report model. The terminal, Markdown and HTML only lay it out, so they tell the same story. */
 
 import { isNotNil } from "es-toolkit";
-import { formatNumber } from "../domain/phrases.js";
-import type { Point } from "../domain/point.js";
+import { counted, formatNumber, formatPercent } from "../domain/phrases.js";
+import { NEUTRAL_SCENARIO, numberAt, type Point } from "../domain/point.js";
 import { compareWithBaseline } from "./analysis/baseline.js";
+import { limitedBy } from "./analysis/bottleneck.js";
 import { warningsOf } from "./analysis/caveats.js";
 import { connectorCostsOf } from "./analysis/connectors.js";
 import { featuresOf } from "./analysis/features.js";
 import type { Findings } from "./analysis/findings.js";
 import { sizingOf } from "./analysis/fleet.js";
 import { gpuOffersOf } from "./analysis/gpu-offers.js";
+import { knobGainsOver } from "./analysis/knob-effects.js";
 import { paretoRow, tradeoffsOf } from "./analysis/pareto.js";
 import { subjectOf } from "./analysis/points.js";
 import { shortVerdictOf } from "./analysis/verdict.js";
@@ -56,6 +58,8 @@ const FOOTER =
 export function buildReport(findings: Findings): Report {
   const comparison = compareWithBaseline(findings);
   const sizing = sizingOf(findings);
+  const limited = limitedBy(findings);
+  const knobGains = knobGainsOver(comparison, findings);
   const connectorCosts = connectorCostsOf(findings);
   const disaggregation = disaggregationOf(connectorCosts, findings);
   const tradeoffs = tradeoffsOf(findings);
@@ -97,7 +101,7 @@ export function buildReport(findings: Findings): Report {
     notice: findings.source.words.notice ?? (findings.example ? EXAMPLE_NOTICE : undefined),
     caveats,
     answer: answerFacts(findings, comparison),
-    opening: openingOf(findings, offers, sizing),
+    opening: openingOf(findings, { offers, sizing, limited, knobGains }),
     keyChart: latency?.keyChart,
     sections: sections.filter(isNotNil).filter(({ blocks }) => blocks.length > 0),
     footer: FOOTER,
@@ -105,6 +109,8 @@ export function buildReport(findings: Findings): Report {
     summary: summaryOf(findings, {
       comparison,
       sizing,
+      limited,
+      knobGains,
       connectorCosts,
       disaggregation,
       versions,
@@ -126,9 +132,17 @@ function dateOf(findings: Findings): string | undefined {
 
 function scopeOf(findings: Findings): string | undefined {
   const point: Point = { ...subjectOf(findings)?.point, ...findings.scenario };
-  const lengths = [
+  const at = (key: string) => numberAt(point, key) ?? numberAt(NEUTRAL_SCENARIO, key) ?? 0;
+  const spread = findings.context.workload?.trace ? 0 : findings.context.workload?.lengthSpread;
+  const prefixes = at("prefixes") > 1 ? `${formatNumber(at("prefixes"))} shared prefixes` : "a shared prefix";
+  const traffic = [
     point.input_len !== undefined && `${formatNumber(point.input_len)} tokens in`,
     point.output_len !== undefined && `${formatNumber(point.output_len)} tokens out`,
+    spread && `each ±${formatPercent(spread)}`,
+    at("prefix_len") > 0 && `${prefixes} of ${counted(at("prefix_len"), "token")}`,
+    at("turns") > 1 && `sessions of ${counted(at("turns"), "turn")}`,
+    at("think_time_s") > 0 && `${formatNumber(at("think_time_s"))} s between turns`,
+    at("burstiness") !== 1 && `burstiness ${formatNumber(at("burstiness"))}`,
   ];
   const parts = [
     [point.model, point.precision].filter(Boolean).join(", "),
@@ -136,7 +150,7 @@ function scopeOf(findings: Findings): string | undefined {
     point.engine_version === undefined ? point.engine : `${point.engine ?? "build"} ${point.engine_version}`,
     point.workload === "prometheus" ? "production's lengths" : point.workload,
     point.scenario,
-    lengths.filter(Boolean).join(", "),
+    traffic.filter(Boolean).join(", "),
     dateOf(findings),
   ];
   return parts.filter(Boolean).join(" · ") || undefined;

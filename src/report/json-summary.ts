@@ -4,15 +4,16 @@ import { gpusOf, type Point, partOf } from "../domain/point.js";
 import { formatBound } from "../domain/slo.js";
 import type { Ranked } from "../judge/answer.js";
 import type { DisaggregationAdvice } from "../sim/interference.js";
-import type { Comparison } from "./analysis/baseline.js";
+import { type Comparison, isSearched, shouldKeep } from "./analysis/baseline.js";
 import { asShares } from "./analysis/before-after.js";
+import type { Limited } from "./analysis/bottleneck.js";
 import type { ConnectorCost } from "./analysis/connectors.js";
 import { deploymentOf } from "./analysis/deployment.js";
 import { breakEvenOf, type FeatureWorth } from "./analysis/features.js";
 import type { Findings } from "./analysis/findings.js";
 import { costPerMillionTokens, type Sizing } from "./analysis/fleet.js";
 import type { GpuOffer } from "./analysis/gpu-offers.js";
-import { untestedKnobsOf } from "./analysis/knob-effects.js";
+import { type KnobGain, untestedKnobsOf } from "./analysis/knob-effects.js";
 import { failuresAround, originOf, requestRateOf, subjectOf, tokSOf } from "./analysis/points.js";
 import { verdictOf } from "./analysis/verdict.js";
 import { measuredDaysOf, type Versions } from "./analysis/versions.js";
@@ -29,6 +30,8 @@ export function summaryOf(
   parts: {
     comparison?: Comparison;
     sizing?: Sizing;
+    limited?: Limited;
+    knobGains: readonly KnobGain[];
     connectorCosts: readonly ConnectorCost[];
     disaggregation?: DisaggregationAdvice;
     versions?: Versions;
@@ -66,7 +69,14 @@ export function summaryOf(
         headroom,
         evidence: value === undefined ? undefined : evidence,
       })),
-    baseline: parts.comparison && baselineOf(parts.comparison),
+    bottleneck: parts.limited && {
+      limit: parts.limited.limit,
+      evidence: parts.limited.evidence,
+      basis: parts.limited.basis,
+      ...loadPart(parts.limited),
+    },
+    baseline: best && parts.comparison && baselineOf(parts.comparison, best, findings),
+    knob_gains: orAbsent(parts.knobGains.map(({ isNeeded, ...gain }) => ({ ...gain, is_needed: isNeeded }))),
     fleet: parts.sizing && fleetOf(parts.sizing),
     connector_costs: orAbsent(costs),
     disaggregation: advice && {
@@ -159,16 +169,18 @@ function aboutTheBest(best: Ranked, findings: Findings) {
   };
 }
 
-function baselineOf(comparison: Comparison) {
+function baselineOf(comparison: Comparison, best: Ranked, findings: Findings) {
   const { source, outcome, uncompared } = comparison;
   const ranked = "ranked" in comparison ? comparison.ranked : undefined;
-  const gain = "gain" in comparison ? comparison.gain : undefined;
+  const compared = "gain" in comparison ? comparison : undefined;
+  const hasInterval = compared?.evidence !== "simulated" || isSearched(best, findings);
   return {
     source,
     outcome,
-    cell: ranked?.cell,
-    gain: gain && ranked?.evidence === "simulated" ? { value: gain.value } : gain,
-    evidence: ranked && originOf(ranked),
+    keep: shouldKeep(comparison, findings) || undefined,
+    cell: ranked?.cell ?? (compared && findings.nameOf(compared.against)),
+    gain: compared && (hasInterval ? compared.gain : { value: compared.gain.value }),
+    evidence: compared?.evidence ?? (ranked && originOf(ranked)),
     uncompared_knobs: orAbsent(uncompared),
   };
 }

@@ -194,9 +194,11 @@ describe("the baseline", () => {
 
   test("a gain within noise says to keep the configuration", () => {
     const points = [closed({ max_num_seqs: 8 }, 8, 300, 440), closed({ max_num_seqs: 16 }, 8, 300, 450)];
-    expect(screenOf(findingsOf(points, { baseline: { max_num_seqs: 8 } }))).toContain(
-      "within noise, so keep your configuration",
+    const findings = findingsOf(points, { baseline: { max_num_seqs: 8 } });
+    expect(screenOf(findings)).toContain(
+      "Keep what you have: no cell tried is clearly better Best 16 sequences",
     );
+    expect(buildReport(findings).summary.baseline).toMatchObject({ outcome: "within-noise", keep: true });
   });
 
   test("repeats that agree make a small gain real, and repeats that scatter do not", () => {
@@ -215,7 +217,7 @@ describe("the baseline", () => {
   test("a configuration that misses the SLO is never one to keep", () => {
     const findings = findingsOf(SWEEP, { slo: "ttft_p95<420", baseline: { tp: 2, max_num_seqs: 8 } });
     expect(buildReport(findings).summary.baseline.outcome).toBe("misses");
-    expect(screenOf(findings)).not.toContain("keep your");
+    expect(screenOf(findings)).not.toMatch(/keep/i);
   });
 
   test("one that was never run gives no gain, and the command that would measure it", () => {

@@ -1,10 +1,10 @@
 /** Finds the points that ran the user's configuration. A flag that it leaves out means the engine's default. */
 
 import { isDeepStrictEqual } from "node:util";
-import { attempt, omit, uniq } from "es-toolkit";
+import { attempt, omit, pick, uniq } from "es-toolkit";
 import { findGpu } from "../../catalog/gpus.js";
 import { lossierThanBaseline, withImpliedCache } from "../../catalog/named-precision.js";
-import { varyingKnobs } from "../../domain/cell.js";
+import { cellKey, varyingKnobs } from "../../domain/cell.js";
 import { canonical, DESCRIPTIVE_KNOBS, knobOf, NEUTRAL_KNOBS } from "../../domain/knobs.js";
 import { columnsOf, type Point, partOf, roleOf, type Value } from "../../domain/point.js";
 import { offloads, speculates } from "../../domain/serving.js";
@@ -17,8 +17,25 @@ import type { Ranked } from "../../judge/answer.js";
 import { engineOf } from "./deployment.js";
 import { choseCells, type Findings } from "./findings.js";
 
+/** Whether the point ran `cell`. A server's version and the like are known only once it has run. */
+export function isCell(point: Point, cell: Point): boolean {
+  return cellKey({ ...pick(point, DESCRIPTIVE_KNOBS), ...partOf(cell, "knob") }) === cellKey(point);
+}
+
+/** The points of the user's configuration, or else of the run's own reference, or else of the engine's defaults. */
+export function matchReference(best: Ranked, findings: Findings): ReturnType<typeof matchBaseline> {
+  const { baseline, reference, answer } = findings;
+  const stated = matchBaseline(best, findings);
+  const own = answer.ranking.filter(({ point }) => reference && isCell(point, reference));
+  if (baseline) return stated;
+  const hasDefaults = own.length === 0 && stated.matches.length > 0 && stated.uncompared.length === 0;
+  return reference
+    ? { matches: hasDefaults ? stated.matches : own, uncompared: [], tellsApart: true }
+    : stated;
+}
+
 /** `tellsApart`: some setting of the baseline varies among the points. */
-export function matchBaseline(best: Ranked, findings: Findings) {
+function matchBaseline(best: Ranked, findings: Findings) {
   const { ranking } = findings.answer;
   const { baseline, context } = findings;
   // Someone else's results in FP8 say nothing of their cache, and a template's command is the user's own.

@@ -7,7 +7,7 @@ import type { Slo } from "../../domain/slo.js";
 import type { NotTried } from "../../domain/space.js";
 import type { Context } from "../../domain/study-context.js";
 import type { Study } from "../../domain/study-schema.js";
-import type { Answer } from "../../judge/answer.js";
+import type { Answer, Ranked } from "../../judge/answer.js";
 import type { Trust } from "../../model/trust/types.js";
 import { trustFromTable } from "../../model/trust/verdicts.js";
 import type { Lessons, Models, Prediction } from "../../model/types.js";
@@ -50,6 +50,8 @@ export interface Findings {
   readonly trials: readonly TrialRecord[];
   /** For a plan, it ranks each cell's best simulated load. */
   readonly answer: Answer;
+  /** The best point per GPU, where the answer recommends another because its whole fleet costs less. */
+  readonly densest?: Ranked;
   readonly models: Models;
   readonly next: readonly NextTrial[];
   readonly skipped: readonly SkippedCell[];
@@ -68,6 +70,8 @@ export interface Findings {
   readonly cost?: { readonly gpu_minutes: number; readonly launches: number };
   /** The knob values of the user's current configuration. */
   readonly baseline?: Point;
+  /** The cell that the run measures gains against: the baseline, or else the engine's defaults. Only with a space. */
+  readonly reference?: Point;
   /** An ablation table given as input. */
   readonly ablation?: readonly AblationRow[];
   readonly warnings: readonly string[];

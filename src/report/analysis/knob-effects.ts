@@ -1,19 +1,30 @@
 /** The effect of changing one knob of the recommendation: measured where that cell was run, else predicted. */
 
 import { group } from "d3-array";
-import { difference, isNotNil, minBy, union, uniqBy } from "es-toolkit";
+import { difference, isNotNil, mapValues, minBy, pick, sortBy, union, uniqBy } from "es-toolkit";
 import { setupKey, varyingKnobs } from "../../domain/cell.js";
-import { knobsWhere } from "../../domain/knobs.js";
+import { canonical, knobOf, knobsWhere, NEUTRAL_KNOBS } from "../../domain/knobs.js";
 import { gpusOf, loadOf, type Point, setupOf, type Value } from "../../domain/point.js";
-import { valuesOf } from "../../domain/space.js";
+import { isEngineDefault, valuesOf } from "../../domain/space.js";
 import { engineFor } from "../../engines/registry.js";
 import type { Ranked } from "../../judge/answer.js";
+import type { Evidence } from "../../judge/judge.js";
 import type { Capacity } from "../../model/types.js";
 import { isOff } from "../cell-words.js";
 import { byValue } from "../words.js";
+import { type Comparison, isSearched, reversed, shouldKeep } from "./baseline.js";
+import { isCell } from "./baseline-match.js";
 import { engineOf } from "./deployment.js";
 import { type Findings, loneAblationOf } from "./findings.js";
-import { championOf, crashesOf, differOnlyIn, isPlanned, isWithinSlo, withoutKnob } from "./points.js";
+import {
+  championOf,
+  crashesOf,
+  differOnlyIn,
+  isPlanned,
+  isWithinSlo,
+  originOf,
+  withoutKnob,
+} from "./points.js";
 
 /** Each knob and value costs the simulations of one more cell. */
 const MOST_KNOBS = 8;
@@ -77,18 +88,67 @@ export function knobEffectsOf(best: Ranked, findings: Findings): KnobEffect[] {
   });
 }
 
+/** What one setting of the recommendation gains over the reference's value, with all its other settings kept. */
+export interface KnobGain {
+  readonly knob: string;
+  /** Absent where the recommendation leaves the knob to the engine. */
+  readonly value?: Value;
+  readonly gain?: number;
+  /** With the reference's value, the cell cannot start or holds no load. */
+  readonly isNeeded?: true;
+  readonly evidence?: Evidence;
+}
+
+/** The largest gain comes first. A knob that only applies under another, such as a draft's length, is counted with that one. */
+export function knobGainsOver(comparison: Comparison | undefined, findings: Findings): KnobGain[] {
+  const { best } = findings.answer;
+  if (!best || !comparison || shouldKeep(comparison, findings)) return [];
+  const ranked = "ranked" in comparison ? comparison.ranked : undefined;
+  const reference = ranked?.point ?? findings.reference;
+  if (!reference) return [];
+  // A feature that one side leaves out is stated as off there, so that the knobs under it fall away.
+  const off = pick(NEUTRAL_KNOBS, varyingKnobs([best.point, reference]));
+  const [own, theirs] = [canonical({ ...off, ...best.point }), canonical({ ...off, ...reference })];
+  const changed = varyingKnobs([own, theirs]).filter(
+    (knob) =>
+      knob !== "gpus" &&
+      (!knobOf(knob)?.descriptive || (own[knob] !== undefined && theirs[knob] !== undefined)) &&
+      [own, theirs].every((cell) => knobOf(knob)?.onlyIf?.(cell) ?? true),
+  );
+  const gains = changed.map((knob): KnobGain => {
+    const about = { knob, value: own[knob] };
+    const undone = canonical({ ...withoutKnob(own, knob), [knob]: theirs[knob] });
+    const champion = championOf(findings.answer.ranking.filter(({ point }) => isCell(point, undone)));
+    if (champion && !isSearched(best, findings)) {
+      const evidence = originOf(champion);
+      if (champion.result === "fail") return { ...about, isNeeded: true, evidence };
+      if (champion.objective && best.objective)
+        return { ...about, gain: best.objective / champion.objective - 1, evidence };
+    }
+    const capacity = capacityOf(undone, best, findings);
+    if (capacity === undefined) return about;
+    const evidence = best.evidence === "simulated" || capacity.ruledOut ? "simulated" : capacity.evidence;
+    if (capacity.objective === undefined) return { ...about, isNeeded: true, evidence };
+    return { ...about, gain: capacity.change && reversed(capacity.change).value, evidence };
+  });
+  return sortBy(gains, [({ gain = -1, isNeeded }) => (isNeeded ? -Infinity : -gain)]);
+}
+
 /** Of a range, the values nearest to half and twice the chosen one: closer ones would all show no effect. */
-function offeredValues(knob: string, chosen: Value, { study }: Findings): Value[] {
+function offeredValues(knob: string, chosen: Value, { study, space }: Findings): Value[] {
   const axis = study.space?.[knob];
-  const values = valuesOf(axis, knob);
+  const values = [...(space?.[knob] ?? valuesOf(axis, knob))].filter(
+    (value) => !isEngineDefault(knob, value),
+  );
   if (!axis || !("min" in axis)) return values;
   return [0.5, 2].flatMap(
     (factor) => minBy(values, (value) => Math.abs(Number(value) - factor * Number(chosen))) ?? [],
   );
 }
 
-function offeredKnobs({ study }: Findings): string[] {
-  return Object.keys(study.space ?? {}).filter((knob) => valuesOf(study.space?.[knob]).length > 1);
+function offeredKnobs({ study, space }: Findings): string[] {
+  const offered = space ?? mapValues(study.space ?? {}, (axis) => valuesOf(axis));
+  return Object.keys(offered).filter((knob) => (offered[knob]?.length ?? 0) > 1);
 }
 
 /** The knobs that the study offered, or that operators of its engine expect to be tuned, and that had one value throughout. */
@@ -98,6 +158,9 @@ export function untestedKnobsOf(findings: Findings): string[] {
   const [first] = points;
   if (first === undefined || source.words.whyNoCommand || loneAblationOf(findings)) return [];
   const { space } = engineFor(engineOf(first, findings)?.kind);
+  // A default space already holds every knob that can matter to its study.
+  if (findings.space && !findings.study.space)
+    return difference(offeredKnobs(findings), varyingKnobs(points));
   const usual = Array.isArray(space) ? knobsWhere((knob) => knob.main) : Object.keys(space);
   return difference(union(offeredKnobs(findings), usual), varyingKnobs(points));
 }
@@ -113,9 +176,8 @@ function alternativeOf(
   const sameLoad = tried.find(({ point }) => placeOf(point) === placeOf(best.point));
   const measured = champion && ({ kind: "tried", value, champion, sameLoad } as const);
   // A short open loop may have passed far below its cell's capacity, and a proof keeps a margin. Only the model compares like with like.
-  const isSearched =
-    loadOf(best.point)?.kind === "rate" && findings.trials.length > 0 && best.repeats[0]?.basis !== undefined;
-  if (champion && !isSearched && (isWithinSlo(champion) || isPlanned(champion, findings))) return measured;
+  const asksModel = loadOf(best.point)?.kind === "rate" && isSearched(best, findings);
+  if (champion && !asksModel && (isWithinSlo(champion) || isPlanned(champion, findings))) return measured;
   const crash = crashesOf(findings).find(
     ({ setup }) => setup[knob] === value && differOnlyIn(knob, setup, best.point),
   );
@@ -123,7 +185,7 @@ function alternativeOf(
   const capacity = capacityOf({ ...withoutKnob(best.point, knob), [knob]: value }, best, findings);
   // Where every load tried failed, a prediction is shown only if it expects a lower load to pass.
   const isBelowMiss = !champion || (capacity?.objective ?? Infinity) < (champion.objective ?? 0);
-  if (capacity === undefined || !(isSearched || isBelowMiss)) return measured;
+  if (capacity === undefined || !(asksModel || isBelowMiss)) return measured;
   return { kind: "predicted", value, capacity, tried: champion };
 }
 

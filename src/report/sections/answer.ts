@@ -1,14 +1,16 @@
-/** The three lines that a report opens with: what to deploy, what it serves, and the gain over today's settings. */
+/** The lines that a report opens with: what to deploy, what it serves, and the gain over the reference. */
+import { omitBy } from "es-toolkit";
 import { ownKnobsOf } from "../../domain/cell.js";
+import { knobOf } from "../../domain/knobs.js";
 import { counted, formatLoad, formatNumber } from "../../domain/phrases.js";
-import { gpusOf, loadOf, statesGpus } from "../../domain/point.js";
+import { gpusOf, loadOf, type Point, statesGpus } from "../../domain/point.js";
 import type { Ranked } from "../../judge/answer.js";
-import type { Comparison } from "../analysis/baseline.js";
+import { type Comparison, isSearched, shouldKeep } from "../analysis/baseline.js";
 import { type Findings, loneAblationOf } from "../analysis/findings.js";
 import { mayHoldMore, originOf, requestRateOf, subjectOf, tokSOf } from "../analysis/points.js";
 import type { Fact } from "../blocks.js";
 import { cellInWords, DEFAULTS, tell, UNSTATED } from "../cell-words.js";
-import { describe, describeWithObjective, fewOf, formatChange, perWhat } from "../words.js";
+import { describeWithObjective, fewOf, formatChange, perWhat } from "../words.js";
 
 export function answerFacts(findings: Findings, comparison?: Comparison): Fact[] {
   const { best, status } = findings.answer;
@@ -19,12 +21,25 @@ export function answerFacts(findings: Findings, comparison?: Comparison): Fact[]
     return [{ label: "Nearest miss", text: describeWithObjective(subject, findings), evidence }];
   // The flags of a running server are not known, so nothing can be changed or gained.
   if (findings.source.words.whyNoCommand) return [servesFact(best, findings)];
+  const cell = { label: status === "met" ? "Deploy" : "Candidate", text: deployed(best, findings) };
+  const keeps = comparison?.source === "given" && shouldKeep(comparison, findings);
   return [
-    { label: status === "met" ? "Deploy" : "Candidate", text: deployed(best, findings) },
+    ...(keeps ? keepFacts(comparison, cell, findings) : [cell]),
     servesFact(best, findings),
     comparison
       ? gainFact(comparison, best, findings)
       : { label: "Gain", text: "not known: no --baseline gave today's settings" },
+  ];
+}
+
+/** The verdict is still about the best cell tried, so that cell is named too where it is not the user's. */
+function keepFacts(comparison: Comparison, cell: Fact, { answer }: Findings): Fact[] {
+  if (comparison.outcome === "same") return [{ label: "Keep", text: `what you have: ${cell.text}` }];
+  const isWeaker = answer.status === "met" && "ranked" in comparison && comparison.ranked?.result !== "pass";
+  const doubt = isWeaker ? ", though only the cell below is proven to meet the SLO" : "";
+  return [
+    { label: "Keep", text: `what you have: no cell tried is clearly better${doubt}` },
+    { label: "Best", text: cell.text },
   ];
 }
 
@@ -57,40 +72,60 @@ function servesFact(best: Ranked, findings: Findings): Fact {
 function gainFact(comparison: Comparison, best: Ranked, findings: Findings): Fact {
   const { source, uncompared } = comparison;
   const label = "Gain";
-  const whose = source === "given" ? "your configuration" : "the engine's defaults";
   const caveat = uncompared.length > 0 ? `; ${fewOf(uncompared, 4)} could not be compared` : "";
-  if (comparison.outcome === "not-measured")
-    return { label, text: `not known: ${whose} has no result to compare${caveat}` };
-  const { ranked } = comparison;
-  const keep = [
-    source === "defaults" && "if you run them, ",
-    "keep your configuration",
-    findings.answer.status !== "met" && ", though it is unproven",
-  ]
-    .filter(Boolean)
-    .join("");
-  const fact = (sentence: string): Fact => ({ label, text: sentence + caveat, evidence: originOf(ranked) });
+  const theirs =
+    "against" in comparison ? comparison.against : "ranked" in comparison && comparison.ranked.point;
+  const whose =
+    source === "given" ? "your configuration" : defaultsInWords(theirs || findings.reference, findings);
+  if (comparison.outcome === "not-measured") {
+    const { failure } = comparison;
+    const why = failure ? `the trial of ${whose} failed (${failure})` : `there is no result for ${whose}`;
+    return { label, text: `not known: ${why}${caveat}` };
+  }
   if (!("gain" in comparison)) {
-    if (comparison.outcome === "misses")
-      return fact(
-        `no load tried is within the limits with ${whose}; at ${formatLoad(ranked.point)}, ${ranked.reasons[0]}`,
-      );
-    return fact(source === "given" ? `none: the best cell tried is yours, so ${keep}` : `none over ${whose}`);
+    const { ranked, outcome } = comparison;
+    const none =
+      source === "given"
+        ? `none: the best cell tried is yours${findings.answer.status === "met" ? "" : ", though it is unproven"}`
+        : `none over ${whose}`;
+    const misses = `no load tried is within the limits with ${whose}; at ${formatLoad(ranked.point)}, ${ranked.reasons[0]}`;
+    const advice = source === "defaults" && findings.reference ? "; if that is what you run, keep it" : "";
+    return {
+      label,
+      text: (outcome === "same" ? none + advice : misses) + caveat,
+      evidence: originOf(ranked),
+    };
   }
-  const { value, low, high } = comparison.gain;
-  const theirs = source === "given" ? describe(ranked, findings) : `at ${formatLoad(ranked.point)}`;
-  // The interval describes the noise of real runs, which says nothing of a simulator's error.
+  const { gain, against, evidence, outcome, ranked } = comparison;
+  const isModelled = against !== ranked?.point;
+  const cell = tell(against, findings);
+  const load = `${isModelled ? "up to about" : "at"} ${formatLoad(against)}`;
+  // An interval describes the noise of trials, which says nothing of a simulator's error.
   const interval =
-    originOf(best) === "simulated" ? "" : `; 90% interval ${formatChange(low)} to ${formatChange(high)}`;
-  const against = `${formatChange(value)} ${perWhat(findings)} over ${whose} (${theirs})${interval}`;
-  if (comparison.outcome === "within-noise") {
-    const isWeaker = best.result === "pass" && ranked.result !== "pass";
-    return fact(
-      `${against}; that is within noise, ${isWeaker ? "but only the recommendation is proven" : `so ${keep}`}`,
-    );
-  }
-  const unbounded = mayHoldMore(ranked, findings);
-  return fact(
-    unbounded ? `${against}; no higher load of it is known to fail, so the gain may be less` : against,
+    evidence === "simulated" && !isSearched(best, findings)
+      ? ""
+      : `; 90% interval ${formatChange(gain.low)} to ${formatChange(gain.high)}`;
+  const keep = source === "given" ? "keep what you have" : "if that is what you run, keep it";
+  const remarks = [
+    outcome === "within-noise" && "that is within noise",
+    shouldKeep(comparison, findings) && `so ${keep}`,
+    outcome === "gain" &&
+      !isModelled &&
+      mayHoldMore(ranked, findings) &&
+      "no higher load of it is known to fail, so the gain may be less",
+  ].filter(Boolean);
+  const where = cell === DEFAULTS && source === "defaults" ? load : `${cell}${isModelled ? "," : ""} ${load}`;
+  const text = `${formatChange(gain.value)} ${perWhat(findings)} over ${whose} (${where})${interval}`;
+  return { label, text: text + (remarks.length > 0 ? `; ${remarks.join(", ")}` : "") + caveat, evidence };
+}
+
+/** A user's own space may not hold the defaults themselves. */
+function defaultsInWords(point: Point | undefined, { study, context, reference }: Findings): string {
+  const settings = omitBy(
+    point ?? {},
+    (_, knob) => knob === "gpus" || knobOf(String(knob))?.gpus !== undefined,
   );
+  const words = cellInWords(settings, { varying: [], engine: study.engine?.kind, context });
+  const isExact = !reference || words === DEFAULTS || words === UNSTATED;
+  return isExact ? "the engine's defaults" : "the cell nearest to the engine's defaults";
 }

@@ -1,31 +1,57 @@
-/** The first screen, below the answer: the command, the margins, what was not tried, and the price. */
-import { minBy, partition, uniqBy } from "es-toolkit";
+/** The first screen, below the answer: the command, why the winner wins, the margins, what was not tried, and the price. */
+import { group } from "d3-array";
+import { partition, uniqBy } from "es-toolkit";
+import { knobOf } from "../../domain/knobs.js";
 import { counted, formatLoad, formatNumber, formatPercent } from "../../domain/phrases.js";
 import { loadOf } from "../../domain/point.js";
 import { DEFAULT_ERROR_SHARE, formatBound } from "../../domain/slo.js";
 import type { Ranked } from "../../judge/answer.js";
+import type { Limited } from "../analysis/bottleneck.js";
+import { cheaperThan } from "../analysis/cheapest-fleet.js";
 import { deploymentOf, launchLine } from "../analysis/deployment.js";
 import type { Findings } from "../analysis/findings.js";
-import { costPerMillionTokens, type Fleet, priceOf, type Sizing } from "../analysis/fleet.js";
+import { costPerMillionTokens, type Fleet, fleetOf, priceOf, type Sizing } from "../analysis/fleet.js";
 import type { GpuOffer } from "../analysis/gpu-offers.js";
-import { untestedKnobsOf } from "../analysis/knob-effects.js";
+import { type KnobGain, untestedKnobsOf } from "../analysis/knob-effects.js";
 import { failuresAround, isPlanned, originOf, subjectOf } from "../analysis/points.js";
 import { type Block, type Fact, facts, text } from "../blocks.js";
-import { tell, variantsInWords } from "../cell-words.js";
-import { describeWithObjective, fewOf, formatCheck, formatDollars, formatMargin } from "../words.js";
+import { settingInWords, tell, variantsInWords } from "../cell-words.js";
+import {
+  describeWithObjective,
+  fewOf,
+  formatChange,
+  formatCheck,
+  formatDollars,
+  formatMargin,
+  optional,
+  perWhat,
+} from "../words.js";
 import { answersFacts } from "./answers.js";
 import { featureFacts, offloadFact } from "./features.js";
 import { cheapestFact } from "./gpus.js";
 
 const MOST_UNTESTED = 8;
+const MOST_KNOB_GAINS = 5;
+const MOST_NOT_TRIED = 3;
 
-export function openingOf(findings: Findings, offers: readonly GpuOffer[], sizing?: Sizing): Block[] {
+export function openingOf(
+  findings: Findings,
+  {
+    offers,
+    sizing,
+    limited,
+    knobGains,
+  }: { offers: readonly GpuOffer[]; sizing?: Sizing; limited?: Limited; knobGains: readonly KnobGain[] },
+): Block[] {
   const { best, bestProven, status } = findings.answer;
   const subject = subjectOf(findings);
   if (subject === undefined) return [];
   return [
     ...(best ? launchBlocks(best, findings) : []),
     ...facts([
+      limited && bottleneckFact(limited, subject),
+      knobGainsFact(knobGains),
+      notTriedFact(findings),
       ...limitFacts(subject),
       ...(best ? answersFacts(best.point, findings) : []),
       best && failureFact(best, findings),
@@ -58,6 +84,39 @@ function launchBlocks(best: Ranked, findings: Findings): Block[] {
     },
   ];
 }
+
+function bottleneckFact({ evidence, basis, point }: Limited, subject: Ranked): Fact {
+  const text = point === subject.point ? evidence : `at ${formatLoad(point)}, ${evidence}`;
+  const label = "Bottleneck";
+  if (basis === "simulated") return { label, text, evidence: basis };
+  return { label, text: basis === "inferred" ? `${text} (by Little's law)` : text };
+}
+
+/** The line is marked with the weakest evidence among its figures. */
+function knobGainsFact(gains: readonly KnobGain[]): Fact | undefined {
+  if (gains.every(({ evidence }) => evidence === undefined)) return undefined;
+  const parts = gains.slice(0, MOST_KNOB_GAINS).map(({ knob, value, gain, isNeeded }) => {
+    const setting = value === undefined ? `default ${wordsFor(knob)}` : settingInWords(knob, value);
+    return `${setting}: ${isNeeded ? "needed" : (optional(gain, formatChange) ?? "not known")}`;
+  });
+  const more = gains.length > parts.length ? [`${gains.length - parts.length} more`] : [];
+  const evidence = (["simulated", "fitted", "measured"] as const).find((weakest) =>
+    gains.some((gain) => gain.evidence === weakest),
+  );
+  return { label: "Each change", text: [...parts, ...more].join("; "), evidence };
+}
+
+/** Knobs that the same flag would allow share its mention. */
+function notTriedFact({ notTried = [] }: Findings): Fact | undefined {
+  const byRemedy = group(notTried.slice(0, MOST_NOT_TRIED), ({ reason }) => reason);
+  const parts = [...byRemedy].map(([remedy, knobs]) => {
+    const gains = knobs.map(({ knob, gain }) => `${wordsFor(knob)}, about ${formatChange(gain)}`);
+    return `${gains.join(", and ")}: ${remedy}`;
+  });
+  return parts.length > 0 ? { label: "Not tried", text: parts.join("; "), evidence: "simulated" } : undefined;
+}
+
+const wordsFor = (knob: string) => knobOf(knob)?.words ?? knob;
 
 /** The binding term first, then the others. */
 function limitFacts({ checks, binding }: Ranked): Fact[] {
@@ -129,18 +188,17 @@ function fleetFact({ demand, headroom, recommended, byCell }: Sizing, findings: 
       text: `unknown for ${wanted}: the data states neither a request rate nor the output length`,
     };
   }
-  const { replicas, gpus, isEstimate, pricePerHour, ranked } = recommended;
-  // Among GPUs of several prices, fewer need not be cheaper.
-  const costOf = (fleet: Fleet) =>
-    pricePerHour === undefined ? fleet.gpus : (fleet.pricePerHour ?? Number.POSITIVE_INFINITY);
-  const smallest = minBy(byCell, costOf);
+  const { replicas, gpus, isEstimate, ranked } = recommended;
+  const cheaper = cheaperThan(recommended, byCell);
+  const densest = findings.densest && fleetOf(findings.densest, findings);
+  const needs = (fleet: Fleet) => `would need ${counted(fleet.gpus, "GPU")}${hourly(fleet)}`;
   const parts = [
     `${counted(replicas, "replica")} on ${counted(gpus, "GPU")} for ${wanted}, with ${formatPercent(headroom)} headroom${hourly(recommended)}`,
     isEstimate && "an estimate, as a closed loop overstates capacity",
     findings.answer.status !== "met" && "only if the candidate holds",
-    smallest &&
-      costOf(smallest) < costOf(recommended) &&
-      `${tell(smallest.ranked.point, findings)} would need ${counted(smallest.gpus, "GPU")}${hourly(smallest)}`,
+    densest &&
+      `${tell(densest.ranked.point, findings)} serves more ${perWhat(findings)}, but ${needs(densest)}`,
+    cheaper && `${tell(cheaper.ranked.point, findings)} ${needs(cheaper)}, on weaker evidence`,
   ];
   return { label, text: parts.filter(Boolean).join("; "), evidence: originOf(ranked) };
 }

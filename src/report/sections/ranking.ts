@@ -52,14 +52,14 @@ function mergedColumns(more: readonly Column<Ranked>[], findings: Findings): Col
   ];
 }
 
-function whyItLost(ranked: Ranked, { answer: { best, ties }, objective }: Findings): string {
+function whyItLost(ranked: Ranked, { answer: { best, ties }, objective, densest }: Findings): string {
   if (best === undefined || !isWithinSlo(ranked)) return ranked.reasons.join("; ");
   const doubt = ranked.result !== "pass" && best.result === "pass" ? ranked.reasons[0] : undefined;
   if (ties.includes(ranked))
     return doubt ? `a tie, but ${doubt}` : `a tie, with ${headroomAgainst(ranked, best)}`;
   if (ranked.objective === undefined || !best.objective) return doubt ?? "its throughput is not known";
   const shortfall = 1 - ranked.objective / best.objective;
-  if (shortfall < 0) return doubt ?? "a tie";
+  if (shortfall < 0) return doubt ?? (densest ? "its fleet costs no less" : "a tie");
   return `serves ${formatShare(shortfall)} less per ${objective === "cost" ? "dollar" : "GPU"}`;
 }
 

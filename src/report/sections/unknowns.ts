@@ -31,7 +31,7 @@ export function unknownsSection(findings: Findings, comparison?: Comparison, siz
   const { best, nearestMiss } = findings.answer;
   const unknowns = [
     best && doubt(best, findings),
-    best && comparison?.outcome === "not-measured" && unmeasuredBaseline(best, findings),
+    best && findings.baseline && comparison?.outcome === "not-measured" && unmeasuredBaseline(best, findings),
     best && sizing?.recommended?.isEstimate && openLoop(best, sizing.recommended.replicaRate),
     best && gap(best, findings),
     nearestMiss && lowerLoad(nearestMiss, findings),

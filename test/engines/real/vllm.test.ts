@@ -29,10 +29,21 @@ describe.skipIf(!hasEngines)("real vLLM", { timeout: 1_200_000 }, () => {
     expect(site.inside()).toEqual([]);
   });
 
-  it("speculates, and its acceptance is read", async () => {
-    const knobs = set({ speculative_method: "ngram", num_speculative_tokens: 2 });
-    const { point } = resultOf(await bench(await isolated(), "vllm", ...knobs));
+  it("speculates under a binding sequence limit, and both are read from its metrics", async () => {
+    const knobs = set({ speculative_method: "ngram", num_speculative_tokens: 2, max_num_seqs: 2 });
+    const { point, bottleneck } = resultOf(await bench(await isolated(), "vllm", ...knobs));
     // The stand-in accepts each draft half the time: 1 + 1/2 + 1/4 tokens a step.
     expect(Math.abs(point.draft_acceptance_length - 1.75)).toBeLessThan(0.3);
+    expect(bottleneck).toMatchObject({ limit: "sequence slots", basis: "server" });
+    expect(point.peak_running).toBe(2);
+    for (const key of ["server_queue_ms", "server_prefill_ms", "server_decode_ms", "step_tokens"])
+      expect(point[key], key).toBeGreaterThan(0);
+  });
+
+  it("names a starved cache", async () => {
+    // Forty blocks of 16 tokens hold two of the four clients' requests to their end.
+    const knobs = set({ num_gpu_blocks_override: 40, max_model_len: 512 });
+    const { bottleneck } = resultOf(await bench(await isolated(), "vllm", ...knobs));
+    expect(bottleneck).toMatchObject({ limit: "KV memory", basis: "server" });
   });
 });
