@@ -130,5 +130,8 @@ test("in an empty folder, the bundled example says what it is and fills a run di
   const { cells } = await tuneJson(folder, "trust", "runs/example-1");
   expect(cells.length).toBeGreaterThan(0);
   for (const { cell, verdict } of cells) expect(verdicts).toContain(`${cell},${verdict},`);
+  expect(readFileSync(join(folder, "runs/example-1/artifacts/trends.csv"), "utf8")).toMatch(
+    /^trend,metrics,held_out_figures,held_out_error,weight,unchecked_error\n.*\nfluid,ttft,[1-9]\d*,0\.\d+,/s,
+  );
   expect((await tune(folder, "export", "runs/example-1")).exitCode).toBe(2);
 });
