@@ -3,6 +3,7 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { sharedExpertsInWords } from "../catalog/layout.js";
 import { modelOf } from "../catalog/models.js";
 import { InputError } from "../domain/errors.js";
 import type { Measurement } from "../domain/measurement.js";
@@ -75,11 +76,17 @@ export async function simulateOnce(study: Study, traffic: Traffic): Promise<Simu
     throw new InputError([`cannot simulate: ${whyNotSimulated(setup, context)}`, ...warnings].join("\n"));
   const point = { ...withPassRate(simulation, study), evidence: "simulated" };
   const spec = modelOf(setup, context);
+  const layout = sharedExpertsInWords(setup, spec);
   return {
     point,
     bottleneck: simulation.bottleneck,
     model: spec && { parameters: spec.parameters, active_parameters: spec.activeParameters },
-    warnings: [...subject.warnings, ...warnings, ...simulatorWarnings([setup], context)],
+    warnings: [
+      ...subject.warnings,
+      ...warnings,
+      ...simulatorWarnings([setup], context),
+      ...(layout ? [`${layout}.`] : []),
+    ],
   };
 }
 

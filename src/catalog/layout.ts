@@ -68,3 +68,14 @@ export function layoutOf(setup: Setup, model: ModelSpec): Layout {
     expertParallel: model.experts !== undefined && (setup.enable_expert_parallel === true || isTooThin),
   };
 }
+
+/** What `dp` is where it does not count independent copies of the model. */
+export function sharedExpertsInWords(setup: Setup, model: ModelSpec | undefined): string | undefined {
+  if (!model?.experts || isPair(setup) || !countAt(setup, "dp") || setup.dp === 1) return undefined;
+  const { ranks, replicas } = layoutOf(setup, model);
+  if (ranks === 1 || replicas > 1) return undefined;
+  return (
+    `DP ${setup.dp} is one server, not ${setup.dp} replicas: its ranks have their own requests and caches, ` +
+    "but share one set of experts, so they step and fail together"
+  );
+}

@@ -58,6 +58,7 @@ function kindOf(file: Manifest): string {
   const roots = attempt(() => documentsIn(file))[1] ?? [];
   const fields = Object.assign({}, ...roots.map(({ value }) => mapAt(value, [])));
   const isJson = /^\s*[{[]/.test(text);
+  if (fields.kind === "ScaledObject" && roots.length === 1) return "a KEDA ScaledObject";
   const key = Object.keys(YAML_KINDS).find((one) => one in fields && !(isJson && one === "slo"));
   if (key) return `${YAML_KINDS[key]}`;
   if (isJson) return "a JSON file";

@@ -179,11 +179,14 @@ export function buildProgram(): Command {
       "name",
       "namespace",
       "image",
-      "label",
+      ...PRODUCTION,
       "json",
       "force",
     ],
-    ["tune export runs/qwen-1 --format kubernetes --out deploy.yaml"],
+    [
+      "tune export runs/qwen-1 --format kubernetes --out deploy.yaml",
+      "tune export runs/qwen-1 --format autoscaler --prometheus http://prometheus:9090",
+    ],
   )
     .addOption(
       new Option("--format <name>", "default: command").choices([
@@ -192,6 +195,7 @@ export function buildProgram(): Command {
         "compose",
         "kubernetes",
         "alerts",
+        "autoscaler",
       ]),
     )
     .option("--out <file>", "write it to this file")

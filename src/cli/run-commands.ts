@@ -57,8 +57,9 @@ export async function exportCommand(directory: string, flags: Flags): Promise<vo
   const { launcher: _forTheFile, ...changes } = studyFromFlags(flags);
   const { findingsIn } = await import("../app/conclusion.js");
   const findings = await findingsIn(directory, changes);
-  const { format, text, bytes, notes } = await exportRun(findings, flags);
-  await deliver(text, flags, { status: findings.answer.status, format, text, notes }, { bytes, notes });
+  const { bytes, ...exported } = await exportRun(findings, flags);
+  const { text, notes } = exported;
+  await deliver(text, flags, { status: findings.answer.status, ...exported }, { bytes, notes });
 }
 
 export async function verifyCommand(directory: string, flags: Flags): Promise<void> {

@@ -6,7 +6,7 @@ import { fleetRateOf, replicasFor } from "../domain/routing.js";
 import { isPair } from "../domain/serving.js";
 import type { Prometheus } from "../import/prometheus/client.js";
 import { type Labels, over, withModel } from "../import/prometheus/promql.js";
-import { connect, readTraffic, type TrafficQuery } from "../import/prometheus/read-traffic.js";
+import { connect, NoTraffic, readTraffic, type TrafficQuery } from "../import/prometheus/read-traffic.js";
 import { clamp } from "../math/stats.js";
 import type { Findings } from "../report/analysis/findings.js";
 import { servedNameOf } from "../report/analysis/in-production.js";
@@ -24,6 +24,15 @@ export interface AutoscalerOptions {
   readonly until?: string;
 }
 
+/** Simulated. These keys are those of `--json`. */
+export interface Replay {
+  readonly hours: number;
+  /** Of a fleet that always has the most replicas. */
+  readonly fixed_gpu_hours: number;
+  readonly gpu_hours_saved: number;
+  readonly minutes_over_capacity: number;
+}
+
 /** Kubernetes' default wait before it removes a replica, and the longest that it accepts. */
 const SCALE_DOWN_SECONDS = { least: 300, most: 3600 };
 /** A day is replayed at the autoscaler's own pace, and a longer window in as many steps. */
@@ -38,7 +47,11 @@ function inFlightQuery(labels: Labels): string {
   return `${total("running")} + ${total("waiting")}`;
 }
 
-export async function autoscalerFile(findings: Findings, options: AutoscalerOptions): Promise<ExportedFile> {
+/** `aside` repeats what the file's comments say of production's demand. */
+export async function autoscalerFile(
+  findings: Findings,
+  options: AutoscalerOptions,
+): Promise<{ file: ExportedFile; replay?: Replay; aside: string[] }> {
   const [scaling, point] = [scalingOf(findings), findings.answer.best?.point];
   if (!scaling || !point) {
     throw new InputError(
@@ -51,13 +64,16 @@ export async function autoscalerFile(findings: Findings, options: AutoscalerOpti
         "give your own autoscaler the thresholds in the report",
     );
   }
-  const { name, namespace } = namesOf(options);
+  const { name, namespace } = targetNamesOf(findings, options);
   const config = findings.study.prometheus ?? {};
   const prometheus = connect(config);
   const likelyModel = servedNameOf(findings);
   const query = { ...config, window: options.window ?? "24h", until: options.until, likelyModel };
   // KEDA's address of Prometheus often cannot be reached from outside the cluster, and the file is right all the same.
-  const history = await readDemand(prometheus, query).catch((error) => ({ failure: messageOf(error) }));
+  const history = await readDemand(prometheus, query).catch((error) => {
+    if (error instanceof InputError && !(error instanceof NoTraffic)) throw error;
+    return { failure: messageOf(error) };
+  });
   const isRead = "points" in history;
   const labels = isRead ? history.labels : withModel(config.labels, likelyModel);
 
@@ -109,6 +125,10 @@ export async function autoscalerFile(findings: Findings, options: AutoscalerOpti
         : []),
     ],
   };
+  const replay = isRead ? replayOf(history, policy, gpusOf(point)) : undefined;
+  const aside = isRead
+    ? [...(replay ? [replayInWords(replay, history.until)] : []), ...history.warnings]
+    : [`The demand was not replayed, and the queries' labels were not checked: ${history.failure}.`];
   const notes = [
     `It scales the ${target.kind} ${name}, whose replicas were proven at ${formatNumber(scaling.provenRate)} requests/s each.`,
     scalingInWords(scaling),
@@ -118,19 +138,22 @@ export async function autoscalerFile(findings: Findings, options: AutoscalerOpti
       "The run states no mean E2E latency, so queues are not watched, and an overloaded fleet grows slowly.",
     ...routingCaveats({ ...findings, study }),
     prometheus.hasToken && "The token is not written here; give KEDA its own with a TriggerAuthentication.",
-    ...(isRead
-      ? [replayInWords(history, policy, gpusOf(point)), ...history.warnings]
-      : [`The demand was not replayed, and the queries' labels were not checked: ${history.failure}.`]),
+    ...aside,
   ];
-  return {
-    notes: notes.filter((note) => note !== false),
-    body: yamlOf({
-      apiVersion: "keda.sh/v1alpha1",
-      kind: "ScaledObject",
-      metadata: { name, namespace },
-      spec,
-    }),
+  const object = {
+    apiVersion: "keda.sh/v1alpha1",
+    kind: "ScaledObject",
+    metadata: { name, namespace },
+    spec,
   };
+  return { file: { notes: notes.filter((note) => note !== false), body: yamlOf(object) }, replay, aside };
+}
+
+/** A run that copied a Deployment scales that one, unless another is named. */
+function targetNamesOf({ study: { launcher } }: Findings, options: AutoscalerOptions) {
+  const { name, namespace } = namesOf(options);
+  if (options.name !== undefined || launcher?.deployment === undefined) return { name, namespace };
+  return { name: launcher.deployment, namespace: namespace ?? launcher.namespace };
 }
 
 async function readDemand(prometheus: Prometheus, query: TrafficQuery) {
@@ -142,19 +165,25 @@ async function readDemand(prometheus: Prometheus, query: TrafficQuery) {
   return { labels, until, warnings, stepSeconds, points, peak: Number(peak.rate.toPrecision(3)) };
 }
 
-function replayInWords(
-  history: Awaited<ReturnType<typeof readDemand>>,
+function replayOf(
+  { points, stepSeconds }: Awaited<ReturnType<typeof readDemand>>,
   policy: Policy,
   gpus: number,
-): string {
-  const { hours, replicaHours, minutesOverCapacity } = replayDemand(
-    history.points,
-    history.stepSeconds,
-    policy,
-  );
-  const [used, fixed] = [gpus * replicaHours, gpus * hours * policy.maxReplicas];
+): Replay | undefined {
+  if (points.length === 0) return undefined;
+  const { hours, replicaHours, minutesOverCapacity } = replayDemand(points, stepSeconds, policy);
+  const fixed = gpus * hours * policy.maxReplicas;
+  return {
+    hours,
+    fixed_gpu_hours: fixed,
+    gpu_hours_saved: fixed - gpus * replicaHours,
+    minutes_over_capacity: Math.ceil(minutesOverCapacity),
+  };
+}
+
+function replayInWords(replay: Replay, until: string): string {
   return (
-    `Simulated on the ${formatNumber(hours)} hours of demand up to ${history.until}, it saves ${formatNumber(fixed - used)} ` +
-    `of a fixed fleet's ${formatNumber(fixed)} GPU-hours, and is over capacity for ${counted(Math.ceil(minutesOverCapacity), "minute")}.`
+    `Simulated on the ${formatNumber(replay.hours)} hours of demand up to ${until}, it saves ${formatNumber(replay.gpu_hours_saved)} ` +
+    `of a fixed fleet's ${formatNumber(replay.fixed_gpu_hours)} GPU-hours, and is over capacity for ${counted(replay.minutes_over_capacity, "minute")}.`
   );
 }

@@ -13,7 +13,7 @@ import { subjectOf } from "../report/analysis/points.js";
 import { verdictOf } from "../report/analysis/verdict.js";
 import { harmless } from "../report/render/text-table.js";
 import { alertsFile } from "./alerts.js";
-import { type AutoscalerOptions, autoscalerFile } from "./autoscaler.js";
+import { type AutoscalerOptions, autoscalerFile, type Replay } from "./autoscaler.js";
 import { composeFile } from "./compose.js";
 import type { ExportedFile } from "./exported-file.js";
 import { withBaseline } from "./judged-flags.js";
@@ -42,8 +42,10 @@ export interface Exported {
   readonly text: string;
   /** A patched file in its own encoding, which is what to write. */
   readonly bytes?: Uint8Array;
-  /** What the user should know, and the text does not say. */
+  /** What the user should know without reading the text. */
   readonly notes: readonly string[];
+  /** What an autoscaler would have done with production's demand. */
+  readonly replay?: Replay;
 }
 
 const ONLY_AN_EXAMPLE = "it is the bundled example, which says nothing about your server";
@@ -73,7 +75,7 @@ export async function exportRun(findings: Findings, options: ExportOptions): Pro
   }
   if (patch !== undefined) return { format, ...(await patched(findings, patch, options)) };
   if (format === "alerts" || format === "autoscaler")
-    return { format, text: await watcher(findings, format, options), notes: [] };
+    return { format, ...(await watcher(findings, format, options)) };
 
   const notes: string[] = [];
   const given = findings.study.baseline;
@@ -92,9 +94,10 @@ export async function exportRun(findings: Findings, options: ExportOptions): Pro
 /** These need no launch command, so a server that was measured at its URL has them too. */
 async function watcher(findings: Findings, format: "alerts" | "autoscaler", options: ExportOptions) {
   const forced = overridden(findings.example ? [ONLY_AN_EXAMPLE] : [], options);
-  const { notes, body } =
-    format === "alerts" ? alertsFile(findings) : await autoscalerFile(findings, options);
-  return comments([...forced, ...notes]) + body;
+  const textOf = ({ notes, body }: ExportedFile) => comments([...forced, ...notes]) + body;
+  if (format === "alerts") return { text: textOf(alertsFile(findings)), notes: [] };
+  const { file, replay, aside } = await autoscalerFile(findings, options);
+  return { text: textOf(file), notes: aside.map(harmless), replay };
 }
 
 async function patched(findings: Findings, path: string, options: ExportOptions) {

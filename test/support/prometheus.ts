@@ -43,9 +43,9 @@ export async function startPrometheus({ replicas = [], targets = [] }) {
     return address() !== undefined && log.includes("ready to receive web requests");
   });
   const url = `http://${address()}`;
-  const ask = async (query) => {
+  const ask = async (query, time = "") => {
     const { data: reply } = await (
-      await fetch(`${url}/api/v1/query?${new URLSearchParams({ query })}`)
+      await fetch(`${url}/api/v1/query?${new URLSearchParams({ query, time })}`)
     ).json();
     return Number(reply.result[0]?.value[1]);
   };

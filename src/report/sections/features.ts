@@ -1,7 +1,9 @@
 /** Caches, speculation and prefill/decode pairs: what they did in the recommendation, and what each is worth. */
+import { sharedExpertsInWords } from "../../catalog/layout.js";
+import { modelOf } from "../../catalog/models.js";
 import { TIE_SHARE } from "../../domain/objective.js";
 import { formatNumber, formatPercent } from "../../domain/phrases.js";
-import { numberAt } from "../../domain/point.js";
+import { numberAt, setupOf } from "../../domain/point.js";
 import { isPair, offloads, speculates } from "../../domain/serving.js";
 import type { Ranked } from "../../judge/answer.js";
 import { breakEvenOf, type FeatureWorth } from "../analysis/features.js";
@@ -49,6 +51,12 @@ export function featureFacts(best: Ranked): (Fact | undefined)[] {
         optional(moved, (share) => `${formatShare(share)} of prompt tokens reached the decoders as KV`),
     ]),
   ];
+}
+
+export function dataParallelFact({ point }: Ranked, { scenario, context }: Findings): Fact | undefined {
+  const setup = setupOf({ ...scenario, ...point });
+  const text = sharedExpertsInWords(setup, modelOf(setup, context));
+  return text === undefined ? undefined : { label: "Data parallel", text };
 }
 
 export function offloadFact(findings: Findings): Fact | undefined {

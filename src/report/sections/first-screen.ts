@@ -27,7 +27,7 @@ import {
   perWhat,
 } from "../words.js";
 import { answersFacts } from "./answers.js";
-import { featureFacts, offloadFact } from "./features.js";
+import { dataParallelFact, featureFacts, offloadFact } from "./features.js";
 import { cheapestFact } from "./gpus.js";
 
 const MOST_UNTESTED = 8;
@@ -59,6 +59,7 @@ export function openingOf(
         ? provenFact(bestProven, findings)
         : undefined,
       ...(best ? featureFacts(best) : []),
+      best && dataParallelFact(best, findings),
       offloadFact(findings),
       tiesFact(findings),
       untestedFact(findings),

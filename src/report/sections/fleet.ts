@@ -6,15 +6,16 @@ import { costPerMillionTokens, type Fleet, type Sizing } from "../analysis/fleet
 import { originOf } from "../analysis/points.js";
 import { affinitySavingOf, replicasSharing, spreadsSessions } from "../analysis/routing.js";
 import { scalingInWords, scalingOf } from "../analysis/scaling.js";
-import { type Block, type Fact, facts, note, type Section, table } from "../blocks.js";
+import { type Block, type Fact, facts, note, type Section, table, text } from "../blocks.js";
 import { tell } from "../cell-words.js";
 import { formatDollars, optional, RESULT_WORDS } from "../words.js";
 
 const MOST_ROWS = 10;
 
 export function fleetSection(sizing: Sizing | undefined, findings: Findings): Section | undefined {
-  if (sizing === undefined) return undefined;
-  const [routing, scaling] = [routingFact(sizing, findings), scalingOf(findings)];
+  const scaling = scalingOf(findings);
+  if (sizing === undefined) return scaling && { title: "Autoscaling", blocks: text(scalingInWords(scaling)) };
+  const routing = routingFact(sizing, findings);
   return {
     title: `Fleet for ${formatNumber(sizing.demand)} requests/s`,
     blocks: [
@@ -35,14 +36,14 @@ function routingFact({ recommended: fleet }: Sizing, findings: Findings): Fact |
   if (shared === 1) return undefined;
   const hits = (rate: unknown) =>
     typeof rate === "number" ? `, with ${formatPercent(rate)} cache hits` : "";
-  const text = `Round-robin: a replica was sent its share of the sessions of ${shared}${hits(point.prefix_cache_hit_rate)}.`;
+  const sent = `Round-robin: the replica was sent its share of the traffic of ${shared} replicas${hits(point.prefix_cache_hit_rate)}.`;
   const saving = affinitySavingOf(fleet, findings);
-  if (!saving) return { label, text: `${text} Tune with --routing session to see what affinity would save.` };
+  if (!saving) return { label, text: `${sent} Tune with --routing session to see what affinity would save.` };
   const saved = fleet.replicas - saving.replicas;
   const outcome = saved > 0 ? `about ${saved} of the ${fleet.replicas} replicas` : "no replica";
   return {
     label,
-    text: `${text} Session affinity (--routing session) would save ${outcome}${hits(saving.hitRate)}.`,
+    text: `${sent} Session affinity (--routing session) would save ${outcome}${hits(saving.hitRate)}.`,
     evidence: "simulated",
   };
 }
