@@ -1,10 +1,11 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { mean } from "d3-array";
+import { LRUCache } from "lru-cache";
 import { beforeAll, describe, expect, test } from "vitest";
 import { checkRun } from "../../src/app/check.js";
 import { hitRateOf, meanOf } from "../../src/domain/traffic.js";
-import { reusableShare } from "../../src/domain/workload.js";
+import { buildSchedule, reusableShare } from "../../src/domain/workload.js";
 import { readTraffic } from "../../src/import/prometheus/read-traffic.js";
 import { quantileBounds, totalOf } from "../../src/math/histogram.js";
 import { productionFlags, withProduction } from "../../src/study/production.js";
@@ -72,6 +73,8 @@ const REPLICAS = [
       [{ prompt: 4000, cached: 3600 }, 30],
     ],
   })),
+  replica("cached", all({ prompt: 800, cached: 400 }), { cacheBlocks: 10_000 }),
+  replica("cached", undefined, { labels: { instance: "b", model_name: "other" }, cacheBlocks: 90_000 }),
   replica("heavier", all({ prompt: 1500 })),
   replica("dead", (i) => ({ down: i >= 12 })),
   replica("outage", (i) => ({ down: i >= 5 && i < 14 })),
@@ -194,6 +197,24 @@ describe.skipIf(!PROMTOOL)("against a real Prometheus", () => {
       const { study, subject } = await withProduction({ prometheus: source("agents") });
       const workload = workloadFor(study, subject.scenario, subject.trace);
       expect(reusableShare(workload)).toBeCloseTo((3 * 64 + 3600) / (3 * 90 + 4000));
+    });
+
+    test("has as many prefixes as today's cache keeps, so that a smaller one loses hits", async () => {
+      const { study, subject } = await withProduction({ prometheus: source("cached", { model: "chat" }) });
+      const workload = workloadFor(study, subject.scenario, subject.trace);
+      const { prompts, inputLen, outputLen } = buildSchedule(workload, { kind: "rate", value: 2 }, 6000, 1);
+      const hitsIn = (maxSize) => {
+        const cache = new LRUCache({ maxSize });
+        const found = prompts.map(({ prefix }, i) => {
+          const isCached = cache.has(prefix);
+          cache.set(prefix, true, { size: workload.prefixLen });
+          cache.set(`rest ${i}`, true, { size: inputLen[i] + outputLen[i] - workload.prefixLen });
+          return Number(isCached);
+        });
+        return mean(found.slice(1000));
+      };
+      expect(Math.abs(hitsIn(160_000) - 0.95)).toBeLessThan(0.02);
+      expect(hitsIn(40_000)).toBeLessThan(0.6);
     });
 
     test("keeps what it states itself, and says so", async () => {

@@ -128,12 +128,15 @@ export function scrapesOf({
   minute,
   scrapesPerMinute = 1,
   withUp = false,
+  cacheBlocks,
 }) {
   let meter = createMeter(labels, release);
   const up = `up{${textOf(ofTarget(labels))}}`;
+  const cache = `vllm:cache_config_info{${textOf({ ...ofTarget(labels), block_size: "16", num_gpu_blocks: `${cacheBlocks}` })}}`;
   const scrape = ({ down, without }) => {
     if (down) return down === "failing" ? [[up, 0]] : [];
-    return [...meter.read().filter(([series]) => !without?.test(series)), ...(withUp ? [[up, 1]] : [])];
+    const series = meter.read().filter(([name]) => !without?.test(name));
+    return [...series, ...(withUp ? [[up, 1]] : []), ...(cacheBlocks ? [[cache, 1]] : [])];
   };
   const scrapes = [scrape(minute(0))];
   for (let i = 0; i < minutes; i++) {
