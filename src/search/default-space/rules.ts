@@ -83,15 +83,17 @@ const sequences: Rule = ({ defaults: { max_num_seqs: usual }, largestCache }) =>
 };
 
 const tokenBudget: Rule = ({ defaults: { max_num_batched_tokens: usual }, promptLen, limitsGaps }) => {
-  const others = [...(limitsGaps ? [512] : []), 2048, 8192, ...(promptLen > LONG_PROMPT ? [16_384] : [])];
+  // The largest budget differs from the next only where that cannot take two prompts in one step.
+  const others = [...(limitsGaps ? [512] : []), 2048, 8192, ...(2 * promptLen > 8192 ? [16_384] : [])];
   return {
     values: { max_num_batched_tokens: around(usual, others) },
     why: "small chunks of prefill stall decoding less, and large ones give first tokens sooner",
   };
 };
 
-const eagerMode: Rule = ({ smallestCache }) => {
-  if (!smallestCache || smallestCache.shareOfMemory >= TIGHT.forGraphs) return undefined;
+/** Eager mode slows every step, so it is offered only where no wider layout can make room. */
+const eagerMode: Rule = ({ largestCache }) => {
+  if (!largestCache || largestCache.shareOfMemory >= TIGHT.forGraphs) return undefined;
   return {
     values: { enforce_eager: [false, true] },
     why: "the weights leave so little cache that the memory of CUDA graphs counts",
