@@ -163,7 +163,11 @@ function platformOf(name: string, hasPcie5: boolean) {
 
 /** The setup's GPU, or else the one that the study describes. */
 export function gpuOf(setup: Setup, context: Context): GpuSpec | undefined {
-  return findGpu(String(setup.gpu ?? context.gpu?.name ?? ""), context);
+  const gpu = findGpu(String(setup.gpu ?? context.gpu?.name ?? ""), context);
+  const { gpusPerNode } = context;
+  if (!gpu || gpusPerNode === undefined) return gpu;
+  // Only in a rack do the GPUs' own links reach past a node.
+  return { ...gpu, gpusPerNode, linkedGpus: gpu.linkedGpus > gpu.gpusPerNode ? gpu.linkedGpus : gpusPerNode };
 }
 
 /** `8xH100-SXM5_80GB` becomes `h100 sxm5 80gb`. */

@@ -10,11 +10,16 @@ import { gpuOf } from "./gpus.js";
 import { layoutOf, sidesOf } from "./layout.js";
 import { memoryProblem } from "./memory.js";
 import { type ModelSpec, modelOf } from "./models.js";
+import { nodeProblem } from "./nodes.js";
 import { weightFormatOf } from "./precision.js";
 
-/** Why the cell certainly cannot start. Undefined when it can, or when its model or GPU is unknown. */
+/** Why the cell certainly cannot start. Little is ruled out for a model or a GPU that is unknown. */
 export function ruleOut(stated: Setup, context: Context): string | undefined {
   const setup = withFixedKnobs(stated, context);
+  return nodeProblem(setup, context) ?? modelProblem(setup, context);
+}
+
+function modelProblem(setup: Setup, context: Context): string | undefined {
   const model = modelOf(setup, context);
   const gpu = gpuOf(setup, context);
   if (!model || !gpu || engineTraitsOf(setup).spillsToHost) return undefined;

@@ -68,6 +68,7 @@ const DEFINITIONS = {
   precision: ["--precision <name>", "of the weights, such as fp8"],
   gpu: ["--gpu <name>", "such as h100, or h100,h200 to choose among"],
   gpus: ["--gpus <n>", "the most GPUs to use", count],
+  gpusPerNode: ["--gpus-per-node <n>", "a larger cell spans nodes (default: 8 for most GPUs)", count],
   inputLen: ["--input-len <n>", "prompt tokens per request", count],
   outputLen: ["--output-len <n>", "output tokens per request", count],
   prefixLen: ["--prefix-len <n>", "leading prompt tokens that all requests share", whole],

@@ -66,7 +66,7 @@ export function buildProgram(): Command {
     program.argument("[results...]", "benchmark files or folders to recommend from"),
     {
       Options: ["slo", "config", "objective", ...PICKING, "seed", "json"],
-      "Model, hardware and workload": [...SUBJECT, "gpus", ...WORKLOAD],
+      "Model, hardware and workload": [...SUBJECT, "gpus", "gpusPerNode", ...WORKLOAD],
       Trials: [
         "replay",
         ...ENGINE,

@@ -25,6 +25,7 @@ export function studyFromFlags(flags: Flags, paths: readonly string[] = []): Stu
     precision: flags.precision,
     gpu: flags.gpu,
     gpus: flags.gpus,
+    gpus_per_node: flags.gpusPerNode,
     slo: flags.slo,
     objective: flags.objective,
     seed: flags.seed,

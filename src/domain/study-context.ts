@@ -1,7 +1,7 @@
 import type { InterferenceRow } from "./analysis-rows.js";
 import type { Cell, Point } from "./point.js";
 import { offloads } from "./serving.js";
-import type { CustomGpu } from "./study-schema.js";
+import type { CustomGpu, LauncherConfig } from "./study-schema.js";
 import type { Workload } from "./workload.js";
 
 /** What a study knows beyond its points, for the catalog and the simulator. */
@@ -10,6 +10,10 @@ export interface Context {
   readonly modelConfig?: Readonly<Record<string, unknown>>;
   /** Figures for a GPU that the catalog lacks; points name it by `name`. */
   readonly gpu?: CustomGpu;
+  /** As the study states it. Otherwise it is the usual number for the GPU. */
+  readonly gpusPerNode?: number;
+  /** What starts the study's servers, where slotune does: the kinds of launcher and of engine. */
+  readonly launch?: { readonly launcher: LauncherConfig["kind"]; readonly engine: string };
   /** A trace or a spread of lengths. Without it, each point's own lengths are used. */
   readonly workload?: Workload;
   /** What `engine.args` and the like set for every cell. A cell's own knobs win. */

@@ -178,6 +178,7 @@ export const studySchema = z.strictObject({
     .optional()
     .describe("One kind of GPU, or several to choose among."),
   gpus: count.optional().describe("The most GPUs that may be used."),
+  gpus_per_node: count.optional().describe("A larger cell spans nodes."),
   slo: oneOrMany(text).optional(),
   accuracy: accuracySchema.optional(),
   objective: z.enum(OBJECTIVES).optional(),

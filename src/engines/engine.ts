@@ -138,6 +138,26 @@ export interface Pairs {
   movedShare(grown: (side: Side, counter: Metric) => number | undefined): number | undefined;
 }
 
+/** One node of a server that spans several. A word stands for a number that is known only when it starts. */
+export interface NodeRank {
+  readonly count: number | string;
+  /** The head is 0, and only it serves clients. */
+  readonly rank: number | string;
+  /** The head's address, as the others reach it. */
+  readonly head: string;
+  /** The first of a block of free ports on the head. Without it, they meet at the engine's usual ones. */
+  readonly port?: number;
+}
+
+/** How an engine runs one server on several nodes. */
+export interface Nodes {
+  flags(node: NodeRank, setup: Setup): string[];
+  /** The variable that tells a process by which address its peers reach it. */
+  readonly addressVariable: string;
+  /** Why a layout cannot span nodes, as a clause. */
+  obstacle?(setup: Setup): string | undefined;
+}
+
 export interface Engine {
   readonly title: string;
   /** Matches its name in data. */
@@ -157,8 +177,7 @@ export interface Engine {
   readonly space: readonly string[] | Space;
   /** The GPUs that its command takes for a setup. */
   gpusOf(setup: Setup): number;
-  /** The flags that make it rank `node` of one server that spans `nodes` hosts. */
-  acrossNodes?(nodes: number, node: number | string, head: string): string[];
+  readonly nodes?: Nodes;
   readonly pairs?: Pairs;
   /** The values of kv_connector that keep KV in host memory, with the Python packages that each needs. */
   readonly hostTiers?: Readonly<Record<string, readonly string[]>>;

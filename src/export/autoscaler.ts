@@ -1,4 +1,5 @@
 /** A KEDA ScaledObject that keeps each replica under the proven load. */
+import { gpusPerNodeOf } from "../catalog/nodes.js";
 import { InputError, messageOf } from "../domain/errors.js";
 import { counted, formatNumber } from "../domain/phrases.js";
 import { gpusOf, loadOf, setupOf } from "../domain/point.js";
@@ -12,7 +13,7 @@ import type { Findings } from "../report/analysis/findings.js";
 import { servedNameOf } from "../report/analysis/in-production.js";
 import { routingCaveats } from "../report/analysis/routing.js";
 import { HPA, RATE_SECONDS, scalingInWords, scalingOf } from "../report/analysis/scaling.js";
-import { gpusPerNodeOf, namesOf } from "./container.js";
+import { namesOf } from "./container.js";
 import { type ExportedFile, yamlOf } from "./exported-file.js";
 import { type Policy, replayDemand } from "./scaling-replay.js";
 

@@ -1,8 +1,7 @@
 /** What Compose and Kubernetes files share. Both name the program themselves, as the images' entry points have changed. */
-import { findGpu } from "../catalog/gpus.js";
+import { gpusPerNodeOf } from "../catalog/nodes.js";
 import { InputError } from "../domain/errors.js";
 import { shellLine } from "../domain/phrases.js";
-import type { Setup } from "../domain/point.js";
 import type { Context } from "../domain/study-context.js";
 import type { Launch } from "../engines/command.js";
 import { variablesIn } from "../engines/placeholders.js";
@@ -22,7 +21,6 @@ export interface ContainerOptions {
 const USUAL_NAME = "llm-server";
 /** Leaves room for an ending such as `-prefill-10-node-1` within the 63 letters of a DNS label. */
 const NAME = /^[a-z](?:[a-z\d-]{0,38}[a-z\d])?$/;
-const USUAL_GPUS_PER_NODE = 8;
 export const ANY_HOST = "0.0.0.0";
 export const PORT = 8000;
 /** Downloading weights and capturing CUDA graphs can take this long. */
@@ -31,10 +29,6 @@ export const PROBE_PERIOD_S = 10;
 /** SGLang's health check generates a token, so the default of 1 s is too short. */
 export const PROBE_TIMEOUT_S = 10;
 export const HUB_TOKEN = "HF_TOKEN";
-
-export function gpusPerNodeOf({ gpu }: Setup, context: Context): number {
-  return (gpu && findGpu(gpu, context)?.gpusPerNode) || USUAL_GPUS_PER_NODE;
-}
 
 /** The name and the namespace, if Kubernetes would accept them. */
 export function namesOf({ name = USUAL_NAME, namespace }: Pick<ContainerOptions, "name" | "namespace">) {
@@ -81,6 +75,12 @@ export function basisOf({ engine, setup, processes }: Deployment, options: Conta
 }
 
 export type Basis = ReturnType<typeof basisOf>;
+
+/** A basis in whose commands these variables of the container are references too. */
+export function withVariables(basis: Basis, names: readonly string[]): Basis {
+  const env = { ...basis.engine.env, ...Object.fromEntries(names.map((name) => [name, `\${${name}}`])) };
+  return { ...basis, engine: { ...basis.engine, env } };
+}
 
 /** Both formats read `$$` as a literal dollar. */
 const escaped = (text: string) => text.split("$").join("$$");

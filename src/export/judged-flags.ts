@@ -1,5 +1,7 @@
 /** Sets the flags that a run judged against those of the user's own command. */
+
 import { differenceWith } from "es-toolkit";
+import { gpusPerNodeOf } from "../catalog/nodes.js";
 import {
   familyOf,
   isSameFlag,
@@ -83,7 +85,7 @@ export function withBaseline(
   const unjudged = lineOfSpeed(baseline, kept);
   const args = [...wordsIn(kept), ...(engine.args ?? [])];
   return {
-    ...commandOf({ ...engine, args }, setup, {}),
+    ...commandOf({ ...engine, args }, setup, { gpusPerNode: gpusPerNodeOf(setup, findings.context) }),
     caveats: [
       ...caveats,
       ...(unjudged ? [`It keeps the baseline's ${unjudged}, which the result does not cover.`] : []),

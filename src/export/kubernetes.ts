@@ -1,12 +1,11 @@
-/** A Deployment and a Service. What one node cannot hold is spread over several Deployments, of one pod each. */
+/** A Deployment and a Service. A server larger than a node is a LeaderWorkerSet, and such a pair a Deployment to each pod. */
 import { range, uniq } from "es-toolkit";
-import { InputError } from "../domain/errors.js";
+import { nodesFor } from "../catalog/nodes.js";
 import { counted } from "../domain/phrases.js";
 import { gpusOf } from "../domain/point.js";
 import { type Part, type Process, processesOf } from "../engines/processes.js";
-import { engineFor } from "../engines/registry.js";
-import { VENDORS } from "../engines/vendors.js";
 import type { Deployment } from "../report/analysis/deployment.js";
+import { nodeFlags } from "../report/analysis/node-commands.js";
 import {
   ANY_HOST,
   type Basis,
@@ -16,23 +15,19 @@ import {
   HUB_TOKEN,
   inOneContainer,
   PORT,
-  PROBE_PERIOD_S,
-  PROBE_TIMEOUT_S,
   STARTUP_S,
+  withVariables,
 } from "./container.js";
 import { type ExportedFile, yamlOf } from "./exported-file.js";
+import { leaderServiceOf, leaderWorkerSet } from "./leader-worker-set.js";
+import { metadataOf, POD_IP, podOf, reference, serviceOf, type Workload } from "./pod.js";
 
-interface Workload extends ReturnType<typeof commandFor> {
-  readonly name: string;
-  readonly gpus: number;
-  /** It answers HTTP, which the other nodes of a server do not. */
-  readonly serves: boolean;
+const NETWORK_NOTE = "Give them your cluster's RDMA network, and check the result with tune verify --url.";
+
+interface Peer extends Workload {
   /** A Service through which its peers reach any of its ports, before it is ready too. */
   readonly peerName?: string;
 }
-
-const POD_IP = "POD_IP";
-const reference = (name: string) => `$(${name})`;
 
 export function kubernetesFile(
   deployment: Deployment,
@@ -44,24 +39,28 @@ export function kubernetesFile(
   const { name, variables, gpusPerNode } = basis;
   const gpus = gpusOf(deployment.setup);
   const isSpread = gpus > gpusPerNode;
-  const workloads = isSpread
+  const secretNote = `It reads ${uniq([HUB_TOKEN, ...variables]).join(", ")} from the Secret ${name}${variables.length > 0 ? "" : ", if there is one"}.`;
+  if (isSpread && deployment.processes.length === 1) {
+    const nodes = nodesFor(deployment.setup, gpusPerNode);
+    const note =
+      `Its ${gpus} GPUs are more than a node's ${gpusPerNode}, so a replica is ${nodes} pods, and needs the LeaderWorkerSet controller. ` +
+      `${NETWORK_NOTE} Clients reach the Service ${leaderServiceOf(name)}.`;
+    const group = leaderWorkerSet(basis, deployment.setup, { nodes, replicas, namespace });
+    return { notes: [...basis.notes, secretNote, note], body: group.map(yamlOf).join("---\n") };
+  }
+  const workloads: Peer[] = isSpread
     ? processesOf(basis.engine, deployment.setup, (part) => placed(name, part)).flatMap((one) =>
         spread(basis, one),
       )
     : [{ name, gpus, serves: true, ...inOneContainer(basis, deployment, reference) }];
 
-  const metadataOf = (own: string) => ({ name: own, namespace, labels: { app: own } });
-  const service = (own: string, app: string, spec: object) => ({
-    apiVersion: "v1",
-    kind: "Service",
-    metadata: metadataOf(own),
-    spec: { selector: { app }, ...spec, ports: [{ name: "http", port: PORT, targetPort: PORT }] },
-  });
+  const service = (own: string, app: string, spec: object) =>
+    serviceOf(own, namespace, { selector: { app }, ...spec });
   const documents = workloads.flatMap((workload) => [
     {
       apiVersion: "apps/v1",
       kind: "Deployment",
-      metadata: metadataOf(workload.name),
+      metadata: metadataOf(workload.name, namespace),
       spec: {
         replicas: isSpread ? 1 : replicas,
         // Peers find each other by name, so there are never two of one.
@@ -77,10 +76,9 @@ export function kubernetesFile(
     ...(workload.name === name ? [service(name, name, {})] : []),
   ]);
   const notes = [
-    `It reads ${uniq([HUB_TOKEN, ...variables]).join(", ")} from the Secret ${name}${variables.length > 0 ? "" : ", if there is one"}.`,
+    secretNote,
     isSpread &&
-      `Its ${gpus} GPUs are more than a node's ${gpusPerNode}, so it is ${counted(workloads.length, "pod")}. ` +
-        "Give them your cluster's RDMA network, and check the result with tune verify --url.",
+      `Its ${gpus} GPUs are more than a node's ${gpusPerNode}, so it is ${counted(workloads.length, "pod")}. ${NETWORK_NOTE}`,
     isSpread &&
       replicas > 1 &&
       `This is one replica of the ${replicas} that the demand needs; export each under its own --name.`,
@@ -99,65 +97,17 @@ function placed(name: string, part: Part) {
 }
 
 /** One pod for each of the fewest nodes that share the process's GPUs evenly. */
-function spread(basis: Basis, process: Process): Workload[] {
-  const { acrossNodes, title } = engineFor(basis.engine.kind);
-  const { gpus } = process;
-  const nodes =
-    range(1, gpus + 1).find((count) => gpus % count === 0 && gpus / count <= basis.gpusPerNode) ?? 1;
-  if (nodes > 1 && !acrossNodes)
-    throw new InputError(`${title} cannot spread ${gpus} GPUs over ${nodes} nodes; use --format command`);
-  const name = process.placement.reachedAt ?? basis.name;
-  const head = isWorker(process) ? name : `${name}-head`;
-  const engine = { ...basis.engine, env: { ...basis.engine.env, [POD_IP]: `\${${POD_IP}}` } };
-  return range(nodes).map((node) => {
-    const argv = [...process.argv, ...(nodes > 1 ? (acrossNodes?.(nodes, node, head) ?? []) : [])];
+function spread(basis: Basis, { argv, env, gpus, role, setup, placement }: Process): Peer[] {
+  const count = role === "router" ? 1 : nodesFor(setup, basis.gpusPerNode);
+  const name = placement.reachedAt ?? basis.name;
+  return range(count).map((rank) => {
+    const flags = nodeFlags(basis.engine, setup, { count, rank, head: name });
     return {
-      ...commandFor({ ...basis, engine }, { argv, env: process.env }, reference),
-      name: node === 0 ? name : `${name}-node-${node}`,
-      gpus: gpus / nodes,
-      serves: node === 0,
-      peerName: node === 0 && process.role !== "router" ? head : undefined,
+      ...commandFor(withVariables(basis, [POD_IP]), { argv: [...argv, ...flags], env }, reference),
+      name: rank === 0 ? name : `${name}-node-${rank}`,
+      gpus: gpus / count,
+      serves: rank === 0,
+      peerName: rank === 0 && role !== "router" ? name : undefined,
     };
   });
-}
-
-function podOf({ name: secret, image, vendor, variables }: Basis, workload: Workload, hasPeers: boolean) {
-  const { name, program, args, env, gpus, serves } = workload;
-  const probe = (failureThreshold: number) => ({
-    httpGet: { path: "/health", port: PORT },
-    periodSeconds: PROBE_PERIOD_S,
-    timeoutSeconds: PROBE_TIMEOUT_S,
-    failureThreshold,
-  });
-  const fromSecret = uniq([HUB_TOKEN, ...variables]).map((key) => ({
-    name: key,
-    valueFrom: { secretKeyRef: { name: secret, key, optional: !variables.includes(key) } },
-  }));
-  const ownAddress = hasPeers
-    ? [{ name: POD_IP, valueFrom: { fieldRef: { fieldPath: "status.podIP" } } }]
-    : [];
-  // `NAME: ${NAME}` only passes a variable on, which the secret already does.
-  const stated = env
-    .filter(([key, value]) => value !== reference(key))
-    .map(([key, value]) => ({ name: key, value }));
-  const container = {
-    name,
-    image,
-    command: program,
-    args,
-    env: [...fromSecret, ...ownAddress, ...stated],
-    ...(serves && { ports: [{ containerPort: PORT }] }),
-    ...(gpus > 0 && { resources: { limits: { [VENDORS[vendor].resource]: gpus } } }),
-    volumeMounts: [{ name: "shm", mountPath: "/dev/shm" }],
-    ...(serves && {
-      startupProbe: probe(STARTUP_S / PROBE_PERIOD_S),
-      readinessProbe: probe(3),
-      livenessProbe: probe(6),
-    }),
-  };
-  return {
-    enableServiceLinks: false,
-    containers: [container],
-    volumes: [{ name: "shm", emptyDir: { medium: "Memory" } }],
-  };
 }

@@ -1,5 +1,6 @@
 /** The user's own deployment file, with the tuned flags and the GPU count changed in place. */
 import { differenceWith, uniqBy, uniqWith } from "es-toolkit";
+import { gpusPerNodeOf } from "../catalog/nodes.js";
 import { type Change, changed, gpusTakenBy, Uncertain } from "../deployment/change.js";
 import type { Manifest } from "../deployment/manifest.js";
 import { commandOf, type DeployedServer, serverIn } from "../deployment/server.js";
@@ -20,7 +21,6 @@ import { engineNameOf } from "../engines/registry.js";
 import { type Deployment, servedContextOf } from "../report/analysis/deployment.js";
 import type { Findings } from "../report/analysis/findings.js";
 import { subjectOf } from "../report/analysis/points.js";
-import { gpusPerNodeOf } from "./container.js";
 import { judgedFlags, knowsGpus, lineOfSpeed, tunedKnobs } from "./judged-flags.js";
 import { objectionsTo, type Patch, sameModel } from "./patch-objections.js";
 

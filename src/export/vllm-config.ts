@@ -9,7 +9,7 @@ import { ENGINES, engineFor, isTemplate } from "../engines/registry.js";
 import { type Deployment, launchLine } from "../report/analysis/deployment.js";
 import { type ExportedFile, yamlOf } from "./exported-file.js";
 
-export function vllmConfigFile({ engine, setup, launch, processes }: Deployment): ExportedFile {
+export function vllmConfigFile({ engine, setup, launch, processes, nodes }: Deployment): ExportedFile {
   const { program, flags } = ENGINES.vllm;
   if (engineFor(engine.kind) !== ENGINES.vllm || isTemplate(engine.kind)) {
     throw new InputError(
@@ -19,6 +19,11 @@ export function vllmConfigFile({ engine, setup, launch, processes }: Deployment)
   if (processes.length > 1) {
     throw new InputError(
       "a vllm-config holds one server, and this is a prefill/decode pair with its router; use --format command, compose or kubernetes",
+    );
+  }
+  if (nodes > 1) {
+    throw new InputError(
+      `a vllm-config is for one node, and this server spans ${nodes}; use --format command or kubernetes`,
     );
   }
   const words = launchOf({ ...engine, command: undefined }, setup).argv.slice(program.length + 1);

@@ -1,5 +1,6 @@
 /** The GPUs that a study names, and their prices. */
 import { findGpu } from "../catalog/gpus.js";
+import { gpusPerNodeOf } from "../catalog/nodes.js";
 import { gpusOf, type Point } from "../domain/point.js";
 import type { CustomGpu, Study } from "../domain/study-schema.js";
 import { engineEnv } from "../engines/command.js";
@@ -49,11 +50,22 @@ export function describeHardware(study: Study): string {
 export async function withGpusAtHand(study: Study): Promise<Study> {
   const { engine, launcher, space, set, trial } = study;
   const namesKinds = gpuNamesOf(study).length > 1 || (space?.gpu ?? set?.gpu) !== undefined;
-  if ((launcher?.kind ?? "local") !== "local" || namesKinds || (study.gpu && study.gpus)) return study;
+  if ((launcher?.kind ?? "local") !== "local") return study;
+  if (namesKinds || (study.gpu && study.gpus)) return withNodeAtHand(study);
   const { gpusAtHand } = await import("../launch/local/devices.js");
   const environment = { ...process.env, ...(engine && engineEnv(engine, process.env)) };
   const found = await gpusAtHand(environment, gpuNameOf(study), trial?.allow_busy_gpus);
-  return found ? { ...study, gpu: study.gpu ?? found.gpu, gpus: study.gpus ?? found.gpus } : study;
+  return found
+    ? withNodeAtHand({ ...study, gpu: study.gpu ?? found.gpu, gpus: study.gpus ?? found.gpus })
+    : study;
+}
+
+/** The study with this host's number of GPUs as a node's, where it launches here and the host has more than is usual. */
+async function withNodeAtHand(study: Study): Promise<Study> {
+  const usual = gpusPerNodeOf({ gpu: gpuNameOf(study) }, { gpu: customGpuOf(study) });
+  if (study.gpus_per_node || (study.gpus ?? 1) <= usual) return study;
+  const { length } = await (await import("../launch/runner/cards.js")).listCards();
+  return length > usual ? { ...study, gpus_per_node: length } : study;
 }
 
 /** A simulation of a named GPU may be meant for another host, so it takes nothing from this one. */

@@ -9,6 +9,7 @@ import type { Context } from "../domain/study-context.js";
 import type { Study } from "../domain/study-schema.js";
 import { type Trace, type Workload, workloadOf, workloadOfTrace } from "../domain/workload.js";
 import { fixedKnobsOf } from "../engines/read-flags.js";
+import { isSimulated } from "../engines/registry.js";
 import { readDataset } from "../import/dataset.js";
 import { readTrace } from "../import/traces/read-trace.js";
 import { cellPriceOf, customGpuOf, gpuNameOf } from "./hardware.js";
@@ -104,10 +105,17 @@ export function contextOf(
   return {
     modelConfig,
     gpu: customGpuOf(study),
+    gpusPerNode: study.gpus_per_node,
+    launch: launchIn(study),
     workload: trace || study.workload?.length_spread ? workloadFor(study, scenario, trace) : undefined,
     fixedKnobs: study.engine && fixedKnobsOf(study.engine),
     interference: interference.length > 0 ? interference : undefined,
   };
+}
+
+function launchIn({ engine, launcher, url }: Study): Context["launch"] {
+  if (!engine || isSimulated(engine.kind) || url !== undefined) return undefined;
+  return { launcher: launcher?.kind ?? "local", engine: engine.kind };
 }
 
 /** Fills in what a point leaves unstated from the study and the scenario. */

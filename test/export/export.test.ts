@@ -152,23 +152,6 @@ describe("hardware", () => {
     expect(kubernetes + compose).not.toContain("nvidia");
   });
 
-  test("TP 16 is two pods of eight GPUs, of which only the head is served", () => {
-    const text = exported("kubernetes", { tp: 16 });
-    const [head, other] = containersIn(text);
-    expect([head, other].map(({ resources }) => resources.limits["nvidia.com/gpu"])).toEqual([8, 8]);
-    expect(lineOf(head)).toMatch(/--nnodes 2 --node-rank 0 --master-addr llm-server-head$/);
-    expect(lineOf(other)).toMatch(/--node-rank 1 --master-addr llm-server-head --headless$/);
-    expect(other).not.toHaveProperty("livenessProbe");
-    expect(manifests(text).filter(({ kind }) => kind === "Service")).toMatchObject([
-      {
-        metadata: { name: "llm-server-head" },
-        spec: { selector: { app: "llm-server" }, publishNotReadyAddresses: true },
-      },
-      { metadata: { name: "llm-server" }, spec: { selector: { app: "llm-server" } } },
-    ]);
-    expect(() => exported("compose", { tp: 16 })).toThrow(/one host.*--format kubernetes/);
-  });
-
   test("a pair that fits a node starts whole in one container, each worker on its own GPUs", () => {
     const container = containerIn(exported("kubernetes", PAIR));
     expect(container.resources.limits["nvidia.com/gpu"]).toBe(4);

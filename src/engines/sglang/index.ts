@@ -4,6 +4,7 @@ import { imageOf } from "../vendors.js";
 import { flags } from "./flags.js";
 import { log } from "./log.js";
 import { metrics } from "./metrics.js";
+import { nodes } from "./nodes.js";
 import { pairs } from "./pairs.js";
 import { traits } from "./traits.js";
 
@@ -26,14 +27,7 @@ export const sglang: Engine = {
   defaults: () => USUAL_DEFAULTS,
   space: ["tp", "max_num_seqs", "max_num_batched_tokens"],
   gpusOf: (setup) => gpusOf({ ...setup, gpus: undefined }),
-  acrossNodes: (nodes, node, head) => [
-    "--nnodes",
-    `${nodes}`,
-    "--node-rank",
-    `${node}`,
-    "--dist-init-addr",
-    `${head}:20000`,
-  ],
+  nodes,
   pairs,
   hostTiers: { offloading: [] },
   traits,

@@ -6,6 +6,7 @@ import { SIDE_PORTS } from "./connectors.js";
 import { flags } from "./flags.js";
 import { log } from "./log.js";
 import { metrics } from "./metrics.js";
+import { nodes } from "./nodes.js";
 import { pairs } from "./pairs.js";
 import { batchDefaults, sharedMemoryGib, traits } from "./traits.js";
 
@@ -23,10 +24,7 @@ export const vllm: Engine = {
   defaults: (gpu) => ({ ...USUAL_DEFAULTS, ...(gpu && batchDefaults(gpu)) }),
   space: ["tp", "max_num_seqs", "max_num_batched_tokens", "enforce_eager"],
   gpusOf: (setup) => gpusOf({ ...setup, gpus: undefined }),
-  acrossNodes: (nodes, node, head) => [
-    ...["--nnodes", `${nodes}`, "--node-rank", `${node}`, "--master-addr", head],
-    ...(node === 0 ? [] : ["--headless"]),
-  ],
+  nodes,
   pairs,
   hostTiers: { offloading: [], lmcache: ["lmcache"] },
   contextMustFit: { hasAuto: (version) => !isBefore(version, 0, 14) },

@@ -4,6 +4,7 @@ import { omit } from "es-toolkit";
 import { contextFitOf } from "../../catalog/context-length.js";
 import { impliedKnobs } from "../../catalog/implied-knobs.js";
 import { modelOf } from "../../catalog/models.js";
+import { gpusPerNodeOf, whyOneNode } from "../../catalog/nodes.js";
 import { InputError } from "../../domain/errors.js";
 import { knobsWhere } from "../../domain/knobs.js";
 import { counted, formatNumber, shellLine } from "../../domain/phrases.js";
@@ -17,9 +18,10 @@ import { UNKNOWN_DRAFT } from "../../engines/flags.js";
 import { variablesIn } from "../../engines/placeholders.js";
 import { type Process, processesOf, sharedMemoryGibOf } from "../../engines/processes.js";
 import { fixedKnobsOf, unknownColumns } from "../../engines/read-flags.js";
-import { DEFAULT_ENGINE, engineFor, engineKindOf } from "../../engines/registry.js";
+import { DEFAULT_ENGINE, engineFor, engineKindOf, isTemplate } from "../../engines/registry.js";
 import { joined } from "../words.js";
 import { choseCells, type Findings } from "./findings.js";
+import { addressVariableOf, launchesByNode } from "./node-commands.js";
 
 export const MAIN_KNOBS = knobsWhere((knob) => knob.main);
 
@@ -33,6 +35,9 @@ export interface Deployment {
   readonly launch: Launch;
   /** All the processes, as one line for a POSIX shell. */
   readonly line: string;
+  /** The same over several lines, for reading. */
+  readonly script: string;
+  readonly nodes: number;
   /** Sentences on what the command cannot say. */
   readonly caveats: readonly string[];
 }
@@ -50,17 +55,49 @@ export function engineOf(point: Point, { study }: Findings): EngineConfig | unde
 
 /** How a cell is started. A lone server names its address only if it `listens`. */
 export function commandOf(engine: EngineConfig, cell: Setup, context: Context, listens = false) {
-  return spelledOut(engine, { ...cell, ...setupOf(impliedKnobs(engine, cell, context)) }, listens);
+  return spelledOut(engine, { ...cell, ...setupOf(impliedKnobs(engine, cell, context)) }, context, listens);
 }
 
-function spelledOut(engine: EngineConfig, setup: Setup, listens = false): Omit<Deployment, "caveats"> {
+function spelledOut(
+  engine: EngineConfig,
+  setup: Setup,
+  context: Context,
+  listens = false,
+): Omit<Deployment, "caveats"> {
   const placed = processesOf(engine, setup);
   const isAlone = placed.length === 1;
   const processes =
     isAlone && !listens ? placed.map((one) => ({ ...one, ...launchOf(engine, setup) })) : placed;
-  const lines = processes.map((process) => launchLine(process, engine));
-  const line = [...lines, ...(isAlone ? [] : ["wait"])].join(" & ");
-  return { engine, setup, processes, launch: processes.at(-1) as Launch, line };
+  const gpusPerNode = gpusPerNodeOf(setup, context);
+  // Where no flag divides the GPUs, as in a template, there are none to divide the server among nodes either.
+  const isSpread =
+    !isTemplate(engine.kind) &&
+    engineFor(engine.kind).gpusOf(setup) > gpusPerNode &&
+    !whyOneNode(engine.kind, setup);
+  const byNode = isSpread ? launchesByNode(engine, setup, gpusPerNode) : [processes];
+  const addresses = byNode.map((_, node) => [addressVariableOf(node), `\${${addressVariableOf(node)}}`]);
+  const referring = isSpread
+    ? { ...engine, env: { ...engine.env, ...Object.fromEntries(addresses) } }
+    : engine;
+  const joinedBy = (gap: string) => {
+    const scripts = byNode.map((launches) => {
+      const lines = launches.map((launch) => launchLine(launch, referring));
+      return [...lines, ...(lines.length > 1 ? ["wait"] : [])].join(` &${gap}`);
+    });
+    if (!isSpread) return scripts.join();
+    const branches = scripts.map((script, node) => `${node}) ${script} ;;`);
+    return [`case "\${NODE_RANK:?}" in`, ...branches, "esac"].join(gap);
+  };
+  const launch = (isSpread ? byNode[0]?.at(-1) : processes.at(-1)) as Launch;
+  return {
+    engine,
+    setup,
+    processes,
+    launch,
+    line: joinedBy(" "),
+    script: joinedBy("\n"),
+    nodes: byNode.length,
+  };
 }
 
 export function deploymentOf(point: Point, findings: Findings): Deployment | NoDeployment {
@@ -83,7 +120,7 @@ export function deploymentOf(point: Point, findings: Findings): Deployment | NoD
   // Someone else's results in FP8 say nothing of their cache.
   const implied = setupOf(isChosenByUs ? all : omit(all, ["kv_cache_dtype"]));
   try {
-    const command = spelledOut(engine, { ...cell, ...implied });
+    const command = spelledOut(engine, { ...cell, ...implied }, context);
     const statesNothing =
       !isPair(cell) &&
       flagsOf(engine, cell).length === 0 &&
@@ -105,6 +142,9 @@ export function deploymentOf(point: Point, findings: Findings): Deployment | NoD
         "kv_cache_dtype" in all &&
         "The data does not say whether its KV cache was in FP8 too.",
       command.line.includes(UNKNOWN_DRAFT) && `Put a draft model in place of ${UNKNOWN_DRAFT}.`,
+      command.nodes > 1 &&
+        `Run it on each of ${command.nodes} nodes, with NODE_RANK set to that node's number from 0, and NODE_0` +
+          `${command.processes.length > 1 ? ", NODE_1 and so on to the nodes' IP addresses" : " to the IP address of node 0"}. Clients reach node 0.`,
       command.processes.length > 1 &&
         "It starts the workers, and their router on port 8000; if one fails, stop them all.",
       routerKeyGap(command),
