@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { z } from "zod";
-import { plannedLaunches } from "../../src/app/dry-run.js";
+import { dryRun } from "../../src/app/dry-run.js";
 import { nodesFor } from "../../src/catalog/nodes.js";
 import { gpusTakenBy } from "../../src/deployment/change.js";
 import { manifestOf } from "../../src/deployment/manifest.js";
@@ -43,7 +43,7 @@ describe("a dry run", () => {
       ...{ model: "meta-llama/Llama-3.3-70B-Instruct", gpu: "h100", gpus: 16, slo: "ttft_p95<500" },
       ...{ workload: { input_len: 100, output_len: 10 }, engine: { kind: "vllm" }, space, ...rest },
     });
-    return (await plannedLaunches(study, {}))[0];
+    return (await dryRun(study, {})).launches[0];
   }
   const launcher = { kind: "slurm" };
 
