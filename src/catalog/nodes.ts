@@ -2,7 +2,7 @@
 import { range } from "es-toolkit";
 import { counted } from "../domain/phrases.js";
 import { gpusOf, type Setup } from "../domain/point.js";
-import { attentionRanks, isPair } from "../domain/serving.js";
+import { attentionRanks } from "../domain/serving.js";
 import type { Context } from "../domain/study-context.js";
 import { engineFor, isTemplate } from "../engines/registry.js";
 import { gpuOf } from "./gpus.js";
@@ -36,10 +36,7 @@ export function nodeProblem(setup: Setup, context: Context): string | undefined 
   if (gpus <= perNode || (launcher === "local" && isTemplate(engine))) return undefined;
   const obstacle = isTemplate(engine)
     ? "a command template runs on one node"
-    : isPair(setup)
-      ? "slotune starts a prefill/decode pair on one node"
-      : (whyOneNode(engine, setup) ??
-        (launcher === "local" && "only the launchers slurm and kubernetes span nodes"));
+    : (whyOneNode(engine, setup) ?? `the launcher ${launcher} does not span nodes`);
   const size = `it needs ${counted(gpus, "GPU")}, a node has ${perNode} (--gpus-per-node)`;
   return obstacle ? `${size}, and ${obstacle}` : undefined;
 }

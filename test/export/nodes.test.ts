@@ -48,21 +48,21 @@ describe("a dry run", () => {
   const launcher = { kind: "slurm" };
 
   test.each([
-    [{ tp: 16 }, {}, /16 GPUs, a node has 8 .*only the launchers slurm and kubernetes span nodes/],
+    [{ tp: 16 }, {}, /16 GPUs, a node has 8 .*the launcher local does not span nodes/],
     [{ tp: 8 }, { gpus_per_node: 4 }, /8 GPUs, a node has 4/],
-    [{ tp: 8, prefill_workers: 1, decode_workers: 1 }, { launcher }, /pair on one node/],
+    [
+      { tp: 8, prefill_workers: 1, decode_workers: 1 },
+      { launcher },
+      /the launcher slurm does not span nodes/,
+    ],
     [{ tp: 8, dp: 2 }, { launcher, engine: { kind: "sglang" } }, /only with enable_dp_attention/],
   ])("rules out %j with %j", async (space, rest, reason) => {
     expect((await planned(space, rest)).ruled_out).toMatch(reason);
   });
 
-  test("keeps a cell that the launcher can span, and one that a large host holds", async () => {
-    const [spread, whole] = [
-      await planned({ tp: 16 }, { launcher }),
-      await planned({ tp: 16 }, { gpus_per_node: 16 }),
-    ];
-    expect([spread.ruled_out, whole.ruled_out]).toEqual([undefined, undefined]);
-    expect(spread.command).toContain("--nnodes 2");
+  test("keeps a cell that a large host holds", async () => {
+    const whole = await planned({ tp: 16 }, { gpus_per_node: 16 });
+    expect(whole.ruled_out).toBeUndefined();
     expect(whole.command).not.toContain("--nnodes");
   });
 });
