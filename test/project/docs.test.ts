@@ -19,6 +19,13 @@ const linesOf = (text, language) =>
   blocks(text, language)
     .flatMap((body) => body.replaceAll("\\\n", " ").split("\n"))
     .filter(Boolean);
+const anchorsOf = (text) =>
+  [...text.matchAll(/^#+ (.*)/gm)].map(([, title]) =>
+    title
+      .toLowerCase()
+      .replaceAll(/[^\w -]/g, "")
+      .replaceAll(" ", "-"),
+  );
 const page = (path) => pages.find((candidate) => candidate.path === path).text;
 
 /** A folder that looks like the checkout, with `tune` installed. */
@@ -68,8 +75,13 @@ describe.each(pages)("$path", ({ path, text }) => {
   });
 
   test("its links lead somewhere", () => {
-    const targets = [...text.matchAll(/\]\((?!https?:|#)([^)#]+)/g)].map(([, target]) => target);
-    expect(targets.filter((target) => !existsSync(join(ROOT, dirname(path), target)))).toEqual([]);
+    const broken = [...text.matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)/g)].filter(
+      ([, file, anchor]) => {
+        const target = file ? join(ROOT, dirname(path), file) : join(ROOT, path);
+        return !existsSync(target) || (anchor && !anchorsOf(readFileSync(target, "utf8")).includes(anchor));
+      },
+    );
+    expect(broken.map(([link]) => link)).toEqual([]);
   });
 });
 
