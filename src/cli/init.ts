@@ -45,13 +45,13 @@ objective: throughput           # output tokens/s per GPU; or cost, with gpu_pri
 workload:
   input_len: ${inputLen}
   output_len: ${outputLen}
+  # dataset: prompts.jsonl      # real prompts, which let speculation be tried
   # trace: traffic.jsonl        # timed requests, in place of the two lengths
 
-space:                          # any other flag of the engine can be a knob too
-  tp: [${[1, 2, 4, 8].filter((tp) => tp <= gpus).join(", ")}]
-  max_num_seqs: [16, 32, 64, 128, 256]
-  enforce_eager: [false, true]
-  # kv_connector: [none, mooncake_both]
+# The settings to try follow from all this; tune --engine vllm --dry-run lists them.
+# Any flag of the engine can be added, or put under space to try nothing else.
+# extra_space:
+#   attention_backend: [FLASHINFER]
 
 # Results that you already have. They calibrate the simulator and save trials.
 # measurements: [results/]

@@ -87,6 +87,16 @@ const axisSchema = z.union([
   valueSchema.transform((one) => [one]),
 ]);
 
+function spaceSchema(description: string) {
+  const properties = mapValues(KNOBS, ({ words }) => ({ description: words }));
+  return z.record(z.string(), axisSchema).optional().meta({ description, properties });
+}
+
+const hostSchema = z.strictObject({
+  memory_gb: positive.optional().describe("Of one node, in GiB. Host tiers take up to half of it."),
+  packages: z.array(text).optional().describe("The Python packages beside the engine, such as lmcache."),
+});
+
 const budgetSchema = z.strictObject({
   trials: z.int().min(0).optional(),
   time: duration.optional(),
@@ -191,13 +201,13 @@ export const studySchema = z.strictObject({
     .strictObject({ request_rate: rangeOf(positive).optional(), concurrency: rangeOf(count).optional() })
     .optional()
     .describe("The loads that may be tried: a list, or min and max."),
-  space: z
-    .record(z.string(), axisSchema)
+  space: spaceSchema(
+    "The values to try for each knob, in place of the default space: a list, or min and max.",
+  ),
+  extra_space: spaceSchema("Values to try beside those of the default space."),
+  host: hostSchema
     .optional()
-    .meta({
-      description: "The values to try for each knob: a list, or min and max.",
-      properties: mapValues(KNOBS, ({ words }) => ({ description: words })),
-    }),
+    .describe("What the default space may count on where servers run. A local launch finds it out."),
   measurements: oneOrMany(sourceSchema).optional(),
   columns: z.record(z.string(), text).optional().describe("A table's header, and its point key or `ignore`."),
   where: values.optional().describe("Keeps only the points with these values."),

@@ -37,7 +37,8 @@ export function candidatesAroundResults(run: ResolvedStudy, { study, imported }:
   const points = imported.map(({ point }) => point);
   const shared = sharedKnobs(points);
   const measured = points.map((point) => partOf(point, "knob", "price"));
-  const listed = (study.space ? cellsOf(study.space) : []).map((cell) => ({ ...shared, ...cell }));
+  const space = study.space ?? study.extra_space;
+  const listed = (space ? cellsOf(space) : []).map((cell) => ({ ...shared, ...cell }));
   const cells = allowed([...measured, ...listed], run, study);
   const load = statedLoad(study) ?? measuredLoad(points);
   if (load) return { kind: "space", cells, load };

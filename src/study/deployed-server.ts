@@ -73,7 +73,9 @@ function inheriting(study: Study, server: DeployedServer, today: Point): Study {
   const { kind, model } = command;
   const { flags: spelling, program: usual } = ENGINES[kind];
   const gpus = study.gpus ?? (study.space ? undefined : gpusOf(today) * (study.parallel ?? 1));
-  const searched = [...(study.space ? Object.keys(study.space) : ALWAYS_TUNED)];
+  const searched = study.space
+    ? Object.keys(study.space)
+    : [...ALWAYS_TUNED, ...Object.keys(study.extra_space ?? {})];
   const stated = namedAs(
     kind,
     { ...readFlags(spelling, wordsIn(command.flags)), ...pick(today, LAYOUT_KNOBS) },

@@ -1,8 +1,9 @@
 /** The space that a study searches: its own, or else the default one, with `extra_space` added. */
 import { mapValues, uniqBy } from "es-toolkit";
-import { type Cell, cellOf, type Point, setupOf } from "../domain/point.js";
+import { knobOf } from "../domain/knobs.js";
+import { type Cell, cellOf, type Point, setupOf, type Value } from "../domain/point.js";
 import { checksAnswers, parseSlo } from "../domain/slo.js";
-import { ALWAYS_TUNED, listsOf, type Space } from "../domain/space.js";
+import { ALWAYS_TUNED, ENGINE_DEFAULT, listsOf, type Space } from "../domain/space.js";
 import type { Study } from "../domain/study-schema.js";
 import { wordsOf } from "../engines/command.js";
 import { flagNameOf, splitFlags } from "../engines/flags.js";
@@ -27,6 +28,9 @@ export interface StudySpace {
   settled(cell: Cell): Cell;
 }
 
+/** In the list of a knob that is not a known number, this value leaves its flag out. */
+const NO_FLAG = "none";
+
 export function spaceOf(run: ResolvedStudy, known: Pick<Known, "study" | "engineVersion">): StudySpace {
   const { study } = known;
   const usual = defaultSpaceOf(run, known);
@@ -34,9 +38,10 @@ export function spaceOf(run: ResolvedStudy, known: Pick<Known, "study" | "engine
   const stated = study.space ?? usual.values;
   // A filter on a knob of the default space asks for that value.
   const filtered = Object.entries(study.space ? {} : (study.where ?? {})).filter(([knob]) => knob in stated);
-  const added = {
-    ...Object.fromEntries(filtered.map(([knob, value]) => [knob, [value]])),
-  };
+  const extra = mapValues(listsOf(study.extra_space ?? {}), (values, knob) =>
+    knob in stated ? values : joined(withoutKnob(knob, values, usual.offers), values),
+  );
+  const added = { ...Object.fromEntries(filtered.map(([knob, value]) => [knob, [value]])), ...extra };
   const space: Space = {
     ...(gpu.length > 1 && { gpu }),
     ...stated,
@@ -54,6 +59,18 @@ export function spaceOf(run: ResolvedStudy, known: Pick<Known, "study" | "engine
     leftOut: offers.filter(isMissing).map((offer) => ({ ...offer, needs: remedyFor(offer) })),
     settled: study.space ? (cell) => cell : usual.settled,
   };
+}
+
+/** The value that does without an added knob, so that its `values` are tried against the engine's default. */
+function withoutKnob(knob: string, values: readonly Value[], offers: readonly Offer[]): Value[] {
+  const row = knobOf(knob);
+  const offered = offers.find((offer) => Object.keys(offer.values)[0] === knob)?.values[knob];
+  if (offered) return offered.slice(0, 1);
+  if (row?.type === "flag") return [false, true];
+  // A feature's other knobs are idle while its first is off.
+  if (row?.onlyIf && knob !== "num_speculative_tokens") return [];
+  if (!row) return values.includes(true) && values.includes(false) ? [] : [NO_FLAG];
+  return [row.off?.value ?? row.neutral ?? (row.type === "text" ? NO_FLAG : ENGINE_DEFAULT)];
 }
 
 function defaultSpaceOf(
@@ -79,7 +96,8 @@ function defaultSpaceOf(
       baseline: run.baseline,
       allowsLoss: study.accuracy !== undefined || (slo.divergence !== undefined && checksAnswers(slo)),
       isSimulated: !run.source.measurer || isSimulated(engine?.kind),
-      packages: [],
+      packages: study.host?.packages ?? [],
+      hostMemoryGib: study.host?.memory_gb,
     };
   });
   return defaultSpace(givens, fixedIn(study));

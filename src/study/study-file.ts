@@ -6,6 +6,7 @@ import get from "es-toolkit/compat/get";
 import set from "es-toolkit/compat/set";
 import { z } from "zod";
 import { InputError, messageOf, remedyForWord } from "../domain/errors.js";
+import { knobOf } from "../domain/knobs.js";
 import { roleOf, type Value } from "../domain/point.js";
 import { parseSlo } from "../domain/slo.js";
 import { isEngineDefault } from "../domain/space.js";
@@ -66,16 +67,19 @@ export function parseStudy(value: unknown, placeOf: (path: Path) => string = () 
         at([section, key], () => parseAssignment(`${key}=${item}`)),
       ),
     );
-  const axes = (section: "space") =>
+  const axes = (section: "space" | "extra_space") =>
     data[section] &&
     Object.fromEntries(
       Object.entries(data[section]).map(([key, list]) => at([section, key], () => axisOf(key, list))),
     );
   at(["slo"], () => data.slo && parseSlo(data.slo));
   at(["load"], () => checkLoad(data.load));
+  const extra = axes("extra_space");
+  for (const knob of Object.keys(extra ?? {})) at(["extra_space", knob], () => checkExtra(knob, data));
   return withoutUndefined({
     ...data,
     space: axes("space"),
+    extra_space: extra,
     set: assignments("set", data.set),
     where: assignments("where", data.where),
     baseline: typeof data.baseline === "object" ? assignments("baseline", data.baseline) : data.baseline,
@@ -133,6 +137,16 @@ function axisOf(key: string, axis: StudyAxis): [string, StudyAxis] {
     throw new InputError(`${key} is not a number, so it has no range; list its values`);
   if (axis.min > axis.max) throw new InputError(`the min of ${key} is above its max; swap them`);
   return [knob, axis];
+}
+
+function checkExtra(knob: string, { space }: Study): void {
+  if (space)
+    throw new InputError(`space replaces the default space that extra_space adds to; move ${knob} to space`);
+  const row = knobOf(knob);
+  if (row?.descriptive && !row.onlyIf) {
+    const remedy = knob === "gpu" ? "list the kinds under gpu" : "list all its values under space";
+    throw new InputError(`${knob} is not a flag that could be added to the default space; ${remedy}`);
+  }
 }
 
 function checkLoad(load: Study["load"]): void {

@@ -238,8 +238,8 @@ test("init writes a study that plans as it stands, and never overwrites one", as
   expect(next[0].command).toContain("--engine vllm");
   expect((await tune(folder, "init")).exitCode).toBe(2);
   const { launches } = await tuneJson(folder, "--engine", "vllm", "--dry-run");
-  expect(launches).toHaveLength(2 * 5 * 2);
-  expect(launches[0].command).toMatch(/^vllm serve Qwen\/Qwen3-8B .*--max-num-seqs 16/);
+  expect(launches).toHaveLength(2 * 3 * 2);
+  expect(launches[0].command).toMatch(/^vllm serve Qwen\/Qwen3-8B .*--max-num-seqs 64/);
 });
 
 test("simulate gives a point that is labelled simulated, and more GPUs make it faster", async () => {

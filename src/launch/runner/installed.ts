@@ -33,7 +33,7 @@ async function askPython(engine: EngineConfig, cwd: string, args: readonly strin
 
 /** Those of `modules` that the engine can import. */
 export async function installedModules(engine: EngineConfig, modules: readonly string[]): Promise<string[]> {
-  return (await askPython(engine, ".", [LIST_MODULES, ...modules]))?.split(" ") ?? [];
+  return (await askPython(engine, ".", [LIST_MODULES, ...modules]))?.match(/\S+/g) ?? [];
 }
 
 /** The release that a launch will run: its package's version, or the tag of the image that its command names. */

@@ -3,6 +3,7 @@ import { isNotNil } from "es-toolkit";
 import { gpuOf } from "../../catalog/gpus.js";
 import { kvCacheOf, likelyCacheBytes } from "../../catalog/memory.js";
 import { modelOf } from "../../catalog/models.js";
+import { gpusPerNodeOf } from "../../catalog/nodes.js";
 import { ruleOut } from "../../catalog/rule-out.js";
 import type { Cell, Point, Setup } from "../../domain/point.js";
 import type { Slo } from "../../domain/slo.js";
@@ -23,8 +24,6 @@ export interface Given {
   readonly slo: Slo;
   /** The most GPUs that a cell may take. */
   readonly gpus: number;
-  /** The study's own `gpus_per_node`. */
-  readonly gpusPerNode?: number;
   /** Today's configuration. */
   readonly baseline?: Point;
   /** The study limits what the answers may lose, so knobs that lose precision may be tried. */
@@ -38,8 +37,6 @@ export interface Given {
 
 export type Situation = ReturnType<typeof situationOf>;
 
-/** Where the catalog lacks the GPU. */
-const USUAL_NODE_GPUS = 8;
 const STAGES = [2, 3, 4];
 
 export function situationOf(given: Given) {
@@ -61,13 +58,13 @@ export function situationOf(given: Given) {
       .find(starts);
   };
   const sizes = TP_SIZES.filter((tp) => tp <= gpus);
-  const linkedGpus = given.gpusPerNode ?? gpu?.linkedGpus ?? USUAL_NODE_GPUS;
-  const nodeGpus = given.gpusPerNode ?? gpu?.gpusPerNode ?? USUAL_NODE_GPUS;
+  const nodeGpus = gpusPerNodeOf(base, context);
+  const linkedGpus = gpu?.linkedGpus ?? nodeGpus;
   const starting = (layouts: Cell[]) => layouts.map(fitted).filter(isNotNil);
   const near = sizes.filter((tp) => tp <= linkedGpus);
   const linked = starting(near.map((tp) => ({ tp })));
   // Attention ranks exchange only the experts' tokens, which a network can carry. Dense TP needs the interconnect.
-  const mayGoWide = linked.length === 0 || (model?.experts && (given.isSimulated || given.gpusPerNode));
+  const mayGoWide = linked.length === 0 || (model?.experts && (given.isSimulated || context.gpusPerNode));
   const wide = starting(sizes.filter((tp) => tp > linkedGpus && mayGoWide).map((tp) => ({ tp })));
   const pipelines = near.flatMap((tp) => STAGES.filter((pp) => tp * pp <= gpus).map((pp) => ({ tp, pp })));
   const staged = linked.length === 0 ? starting(pipelines) : [];

@@ -6,6 +6,7 @@ import { engineNameOf } from "../../engines/registry.js";
 import { setupsOf } from "../../model/types.js";
 import { candidatesIn, requireCandidates } from "../candidates.js";
 import { gpuNameOf, withGpusAtHand } from "../hardware.js";
+import { withHostAtHand } from "../host.js";
 import { requireWorkload } from "../subject.js";
 import type { TrialSource } from "../trial-source.js";
 import { DEFAULT_SOURCE, launchOnRestart, REAL_SERVERS } from "./defaults.js";
@@ -31,7 +32,7 @@ export const launched: TrialSource = {
       engine_version: known.engineVersion,
     }),
 
-  settle: async (study) => (study.engine ? withGpusAtHand(study) : study),
+  settle: async (study) => (study.engine ? withHostAtHand(await withGpusAtHand(study)) : study),
 
   check(run, problem) {
     const { study, scenario, trace, ownMeasurer } = run;

@@ -24,9 +24,9 @@ export const url: TrialSource = {
           "give --max-rate or --max-concurrency, or a max under load in the study",
       );
     }
-    if (study.space) {
+    if (study.space ?? study.extra_space) {
       throw new InputError(
-        "a running server's settings cannot be changed; remove space, or use --engine in place of --url",
+        `a running server's settings cannot be changed; remove ${study.space ? "space" : "extra_space"}, or use --engine in place of --url`,
       );
     }
     requireWorkload(study, scenario, trace);
