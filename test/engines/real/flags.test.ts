@@ -1,6 +1,7 @@
 /** What slotune writes and expects, held against the installed engines' own parsers and source. */
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { uniqBy } from "es-toolkit";
 import { describe, expect, it } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
 import { KNOBS } from "../../../src/domain/knobs.js";
@@ -13,6 +14,7 @@ import { batchDefaults } from "../../../src/engines/vllm/traits.js";
 import { exportDeployment } from "../../../src/export/export.js";
 import { installedRelease } from "../../../src/launch/runner/installed.js";
 import { closed, findingsOf } from "../../report/findings.js";
+import { cellsOfEveryRule } from "../../support/default-spaces.js";
 import { ENGINES, hasEngines, isolated, MODEL, STANDIN } from "../../support/real-engines.js";
 
 const TEXTS = {
@@ -81,7 +83,7 @@ function exportedCommands(kind, cell, folder) {
 
 describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
   it.each(["vllm", "sglang"])(
-    "%s takes every flag that slotune writes, and says what slotune expects",
+    "%s takes every flag that slotune writes, the default space's values too, and says what slotune expects",
     async (kind) => {
       const engine = KNOWN[kind];
       const site = await isolated({ PYTHONPATH: kind === "sglang" ? join(ENGINES, "sglang-only") : "" });
@@ -90,10 +92,12 @@ describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
           .filter(({ role }) => role !== "router")
           .map(({ argv }) => argv.slice(engine.program.length));
       const [bare, whole, draft] = [{}, WHOLE, DRAFT].flatMap(commandsOf);
+      const unasked = await cellsOfEveryRule(kind);
       const commands = [
         ...[bare, whole, draft, [...bare, "--no-such-flag"], [...bare, ...engine.acrossNodes(2, 1, "head")]],
         [...bare, ...(engine.forTrials.args ?? [])],
         ...[...TABLE, ...SHARED, ...OWN[kind]].flatMap(commandsOf),
+        ...uniqBy(unasked.flatMap(commandsOf), String),
         ...SHARED.flatMap((cell) => exportedCommands(kind, cell, site.cwd)),
       ];
       writeFileSync(join(site.cwd, "questions.json"), JSON.stringify(commands));
