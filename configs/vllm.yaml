@@ -1,4 +1,4 @@
-# Tunes vLLM on one host with eight GPUs. Look at the commands first, then leave it to run:
+# Tunes vLLM on one host with eight GPUs. Look at the space first, then leave it to run:
 #
 #   tune --config configs/vllm.yaml --dry-run
 #   tune --config configs/vllm.yaml
@@ -14,14 +14,9 @@ workload: { input_len: 2048, output_len: 256, length_spread: 0.25, prefix_len: 5
 load:
   request_rate: { min: 0.5, max: 64 }
 
-# Any other flag can be a knob: `async_scheduling: [true, false]` gives --[no-]async-scheduling.
-space:
-  tp: [1, 2, 4]
-  max_num_seqs: [32, 64, 128, 256]
-  max_num_batched_tokens: [2048, 8192]
-  enforce_eager: [false, true]
-  kv_connector: [none, offloading] # presets such as lmcache work here too
-  kv_offloading_size: 64 # GiB of host memory
+# The settings to try follow from all this. Any flag can be added to them, or put under space to try nothing else.
+extra_space:
+  async_scheduling: [true, false] # gives --[no-]async-scheduling
 
 engine:
   kind: vllm

@@ -1,4 +1,4 @@
-/** GPU figures. docs/simulator.md gives their sources and marks those that are unconfirmed. */
+/** GPU figures, with dense peaks. docs/simulator.md gives their sources and marks those that are unconfirmed. */
 
 import { uniqBy } from "es-toolkit";
 import type { Setup } from "../domain/point.js";
