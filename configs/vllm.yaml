@@ -16,7 +16,7 @@ load:
 
 # The settings to try follow from all this. Any flag can be added to them, or put under space to try nothing else.
 extra_space:
-  async_scheduling: [true, false] # gives --[no-]async-scheduling
+  async_scheduling: [false] # tries --no-async-scheduling against the default
 
 engine:
   kind: vllm

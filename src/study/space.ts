@@ -39,7 +39,7 @@ export function spaceOf(run: ResolvedStudy, known: Pick<Known, "study" | "engine
   // A filter on a knob of the default space asks for that value.
   const filtered = Object.entries(study.space ? {} : (study.where ?? {})).filter(([knob]) => knob in stated);
   const extra = mapValues(listsOf(study.extra_space ?? {}), (values, knob) =>
-    knob in stated ? values : joined(withoutKnob(knob, values, usual.offers), values),
+    knob in stated ? values : joined(withoutKnob(knob, usual.offers), values),
   );
   const added = { ...Object.fromEntries(filtered.map(([knob, value]) => [knob, [value]])), ...extra };
   const space: Space = {
@@ -61,15 +61,15 @@ export function spaceOf(run: ResolvedStudy, known: Pick<Known, "study" | "engine
   };
 }
 
-/** The value that does without an added knob, so that its `values` are tried against the engine's default. */
-function withoutKnob(knob: string, values: readonly Value[], offers: readonly Offer[]): Value[] {
+/** The value that does without an added knob, so that its values are tried against the engine's default. */
+function withoutKnob(knob: string, offers: readonly Offer[]): Value[] {
   const row = knobOf(knob);
   const offered = offers.find((offer) => Object.keys(offer.values)[0] === knob)?.values[knob];
   if (offered) return offered.slice(0, 1);
   if (row?.type === "flag") return [false, true];
   // A feature's other knobs are idle while its first is off.
   if (row?.onlyIf && knob !== "num_speculative_tokens") return [];
-  if (!row) return values.includes(true) && values.includes(false) ? [] : [NO_FLAG];
+  if (!row) return [NO_FLAG];
   return [row.off?.value ?? row.neutral ?? (row.type === "text" ? NO_FLAG : ENGINE_DEFAULT)];
 }
 
