@@ -37,7 +37,9 @@ export function historyOf(state: State, running: readonly Setup[] = []): History
   const version = state.engineVersion;
   // The first trials were asked for before the server had told its version.
   const dated = (setup: Setup) => (version === undefined ? setup : { engine_version: version, ...setup });
-  const startups = startupsOf(state.trials.filter(({ outcome }) => outcome.kind === "measured"));
+  const started = state.trials.filter(({ outcome }) => outcome.kind === "measured");
+  const [compiled, cached] = partition(started, ({ outcome }) => outcome.compiled === true);
+  const usualStartup = (trials: State["trials"]) => median(startupsOf(trials)) || undefined;
   const searched = state.trials.filter(({ reference }) => reference !== "outside");
   const rejections = rejectionsOf(state.trials, parseSlo(state.study.slo ?? []), state.study);
   const [rejected, sound] = partition(
@@ -62,7 +64,9 @@ export function historyOf(state: State, running: readonly Setup[] = []): History
     pending: state.pending.map(({ setup }) => dated(setup)),
     running: running.map(dated),
     asked: searched.length + state.pending.length,
-    startupSeconds: startups.length > 0 ? median(startups) : undefined,
+    startupSeconds: startupsOf(started).length > 0 ? median(startupsOf(started)) : undefined,
+    compiledSeconds: usualStartup(compiled),
+    cachedSeconds: usualStartup(cached),
   };
 }
 

@@ -42,6 +42,8 @@ export interface Knob {
   readonly onlyIf?: (cell: Readonly<Record<string, Value | undefined>>) => boolean;
   /** What a larger value does to the memory that each GPU needs. */
   readonly memory?: "grows" | "shrinks";
+  /** The limit of the server whose size it sets. */
+  readonly sizes?: "KV memory" | "sequence slots" | "token budget";
   /** It sets a precision, so it can change the answers by more than rounding. `lossy.ts` tells which values do. */
   readonly lossy?: true;
   /** The simulator models it. Calibration gives the values of any other knob factors of their own. */
@@ -187,6 +189,7 @@ export const KNOBS = {
     aliases: "mns max_seqs max_num_seq",
     short: "mns{}",
     main: true,
+    sizes: "sequence slots",
     memory: "grows",
     simulated: true,
   },
@@ -195,6 +198,7 @@ export const KNOBS = {
     words: "tokens a step",
     aliases: "mnbt max_batched_tokens",
     short: "mnbt{}",
+    sizes: "token budget",
     memory: "grows",
     simulated: true,
   },
@@ -291,6 +295,7 @@ export const KNOBS = {
     phrase: "{} of GPU memory",
     aliases: "gmu gpu_mem_util gpu_memory_util",
     short: "gmu{}",
+    sizes: "KV memory",
     memory: "grows",
     simulated: true,
   },

@@ -286,7 +286,7 @@ function emptyColumns(count: number) {
 }
 
 /** As in vLLM's benchmark, the schedule as a whole offers exactly the stated rate. */
-function scaleToRate(arrivalMs: Float64Array, rate: number): void {
+export function scaleToRate(arrivalMs: Float64Array, rate: number): void {
   const [last, spanMs] = [arrivalMs.length - 1, arrivalMs.at(-1) ?? 0];
   for (let i = 1; i <= last; i++)
     arrivalMs[i] = (1000 / rate) * (spanMs > 0 ? ((arrivalMs[i] as number) * last) / spanMs : i);

@@ -23,7 +23,7 @@ interface Counting {
 }
 
 /** A resource that is used to this share is full. Gauges are read once a second, so they miss the very peak. */
-const FULL = 0.9;
+export const FULL = 0.9;
 /** Poisson arrivals keep n ± √n requests running, so one in twenty finds n + 1.65 √n of them there. */
 const PEAK_SIGMAS = 1.65;
 /** Running requests that stand at one number for this share of a run, with others waiting, have met a limit. */

@@ -17,7 +17,7 @@ import type { Bracket } from "./bracket.js";
 import { type Curve, interpolate } from "./curve.js";
 import { limitsOf } from "./limits.js";
 import { type Loads, lastWhere, rungAt } from "./load-ladder.js";
-import { E2E, type Metric, nearestStated, PEAK, signed, THROUGHPUT, TPOT } from "./metrics.js";
+import { E2E, type Metric, nearestStated, PEAK, signed, THROUGHPUT, TPOT, TTFT } from "./metrics.js";
 import type { Observation } from "./observations.js";
 import type { Interval, Subject } from "./types.js";
 
@@ -230,9 +230,12 @@ export function cellModelOf(
     /** The seconds that a request takes at this load, with no long queue. */
     lifetimeAt(load: Load): number {
       const slower = slowdown.meanAt({ metric: TPOT, load, directness: 1 });
-      const most = Math.exp(load.kind === "rate" ? curve.peak() - slower - priors.trial.belowCapacity : 0);
-      const served: Load = load.kind === "rate" ? { kind: "rate", value: Math.min(load.value, most) } : load;
-      return Math.exp(curve.valueAt(E2E, served, slower)) / 1000;
+      const secondsOf = (metric: Metric, at: Load) => Math.exp(curve.valueAt(metric, at, slower)) / 1000;
+      if (load.kind !== "rate") return secondsOf(E2E, load);
+      const peak = Math.exp(curve.peak() - slower);
+      const served = { ...load, value: Math.min(load.value, peak * Math.exp(-priors.trial.belowCapacity)) };
+      const light = { ...load, value: Math.min(load.value, peak / priors.rampFactor) };
+      return Math.max(secondsOf(E2E, light), secondsOf(E2E, served) - secondsOf(TTFT, served));
     },
   };
 }

@@ -8,6 +8,7 @@ import { memoize, once } from "es-toolkit";
 import { cellKey } from "../domain/cell.js";
 import { gpusOf, type Load, type Point, type Setup } from "../domain/point.js";
 import { cached } from "../math/cached.js";
+import { relieversOf } from "./binding.js";
 import { blendOf } from "./blend.js";
 import { bracketOf } from "./bracket.js";
 import { type CellModel, cellModelOf } from "./cell-model.js";
@@ -45,10 +46,11 @@ export function fitModel(
   const fitted = fewOf(all, subject);
   const modes = modesOf(subject, candidates.kind === "space" && all.every(({ isTrial }) => isTrial));
   const grid = candidates.kind === "space" ? candidates.grid : undefined;
-  const axes = axesOf(
-    [...fitted.map(({ cell }) => cell), ...(grid ? [] : setupsOf(candidates))],
-    grid?.values,
-    grid?.defaults,
+  const relieves = relieversOf(observations, grid?.defaults);
+  const cellsSeen = [...fitted.map(({ cell }) => cell), ...(grid ? [] : setupsOf(candidates))];
+  // A limit that a server says it has reached may matter as much as any flag, whatever the trend expects of it.
+  const axes = axesOf(cellsSeen, grid?.values, grid?.defaults).map((axis) =>
+    axis.kind === "limit" && relieves(axis.knob) ? { ...axis, kind: "unknown" as const } : axis,
   );
   const blend = blendOf(subject, all, { fitted, axes, modes });
   const slowdowns = fitSlowdowns(subject, blend, fitted, axes);
@@ -114,6 +116,7 @@ export function fitModel(
     trust,
     modes,
     verdictOf,
+    relieves,
     distance: slowdowns.distance,
     hasData: fitted.length > 0,
     of: memoize((cell: Setup) => cached(cells, curveKey(cell), () => newCell(cell))),

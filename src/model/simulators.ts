@@ -33,11 +33,11 @@ export function builtInSimulators(context: Context, profileOptions?: ProfileOpti
   };
 }
 
-export function modeOf(simulator: Simulator, { slo, context }: Subject) {
+export function modeOf(simulator: Simulator, { slo }: Subject) {
   const metrics = limitsOf(slo).map(({ metric }) => metric);
   const estimates = new Map<string, { readonly point: Point; readonly bottleneck: Bottleneck } | undefined>();
   return {
-    trendOf: simulatedTrends(simulator, metrics, context),
+    trendOf: simulatedTrends(simulator, metrics),
     /** One simulation without its requests, which are too many to keep. It has the SLO's percentiles and pass rate. */
     estimate: (setup: Setup) =>
       cached(estimates, JSON.stringify(simulatedPart(setup)), () => {
@@ -78,7 +78,7 @@ function newModes(simulators: Simulators, subject: Subject) {
 /** What is kept depends on the subject alone, and changes no result. */
 const kept = new WeakMap<Context | Simulators, Map<string, Modes>>();
 
-/** With `warmedUp`, closed loops leave out their opening burst, as this tool's own trials do. */
+/** With `warmedUp`, simulations start warm, as this tool's own trials do. */
 export function modesOf(subject: Subject, warmedUp: boolean): Modes {
   const { context, simulators, slo } = subject;
   return cached(

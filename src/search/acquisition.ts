@@ -63,7 +63,7 @@ export function acquirerFor(
   const { economy } = priors;
   const { ladder } = loads;
   const barFor = (cell: Setup) => scoreOf(state, best) - scoreOf(state, { cell, value: 0 });
-  // Once a proof has been paid for, another winner needs another one.
+  // Once a proof has been paid for, a better result needs another one, and leaving its server forfeits a cheap retry.
   const proofAgain = Math.max(
     0,
     ...state.counted
@@ -108,7 +108,11 @@ export function acquirerFor(
     const explores = price && !state.isRunning(cell) && state.trialsOf(cell).length === 0;
     const least = Math.max(
       explores ? TIE_SHARE : 0,
-      breakEven(state, (price?.gpuSeconds ?? 0) + proofAgain, best.cell),
+      breakEven(
+        state,
+        (price?.gpuSeconds ?? 0) + proofAgain * (state.isRunning(cell) ? chance : 1),
+        best.cell,
+      ),
     );
     return {
       setup,

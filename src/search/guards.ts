@@ -1,7 +1,12 @@
 /** What the search does whatever the model says. Each guard has a test that fails without it. */
-import { clamp, maxBy, minBy, uniqBy } from "es-toolkit";
-import { knobOf } from "../domain/knobs.js";
+import { clamp, intersection, maxBy, minBy, uniqBy } from "es-toolkit";
+import { knobOf, knobsWhere, type Value } from "../domain/knobs.js";
 import { gpusOf, loadKeys, loadOf, loadValueOf, type Setup } from "../domain/point.js";
+import { offloads } from "../domain/serving.js";
+import { workingSetTokens } from "../domain/workload.js";
+import { engineTraitsOf } from "../engines/registry.js";
+import { FULL, fillOf } from "../judge/bottleneck.js";
+import { cached } from "../math/cached.js";
 import { rungAt } from "../model/load-ladder.js";
 import { type Observation, passes } from "../model/observations.js";
 import { setupsOf } from "../model/types.js";
@@ -21,7 +26,7 @@ export interface Choice {
 
 export interface Guard {
   readonly name: string;
-  /** Why a cell of a space is not to be launched. */
+  /** Why an untried cell of a space is not to be launched. */
   veto?(state: SearchState, cell: Setup): string | undefined;
   /** The highest load that a cell may be offered. */
   mostLoad?(state: SearchState, cell: Setup, kind: TrialKind): number;
@@ -38,6 +43,7 @@ const highestPass = (trials: readonly Observation[]) => maxBy(trials.filter(pass
 /** The trials that may go to the baseline, or to an SLO that nothing is likely to meet. */
 const MOST_TRIES = 3;
 const OVERHEADS = ["enforce_eager", "kv_connector"];
+const LIMITS = knobsWhere(({ sizes }) => sizes);
 
 /** A server that no simulator knows may be serving real traffic, so it starts at one client or one request a second. */
 const ramp: Guard = {
@@ -55,6 +61,33 @@ const ramp: Guard = {
   },
 };
 
+/** The cell with one knob at another value, where the space allows that and it is likely to start. */
+function withValue(
+  state: SearchState,
+  cell: Setup,
+  knob: string,
+  value: Value | undefined,
+): Setup | undefined {
+  const grid = state.space?.grid;
+  const other = grid?.setupOf({ ...cellIn(grid, cell), [knob]: value });
+  return other && !state.isSame(other, cell) && state.launchOf(other).chance >= 1 / 2 ? other : undefined;
+}
+
+function gainsNothingOver(state: SearchState, cell: Setup, other: Setup): boolean {
+  if (!state.model.of(cell).isSimulated) return false;
+  const [own = 0, theirs = 0] = [cell, other].map(state.simulatedCapacity);
+  return own <= theirs * Math.exp(state.priors.economy.unprovable);
+}
+
+/** Running requests take their part of a cache, and engines evict sooner than they must, so half of it is no sure fit. */
+function mayUseHostTier({ problem, model, loads, loadAt }: SearchState, cell: Setup): boolean {
+  const { workload } = problem.context;
+  if (!workload || !offloads(cell)) return false;
+  const idle = model.modes.profile.estimate({ ...cell, concurrency: 1, num_requests: 1 })?.point;
+  const load = loadAt(model.of(cell).capacity(loads) ?? 1);
+  return workingSetTokens(workload, load) > Number(idle?.kv_capacity_tokens) / 2;
+}
+
 /**
  * Eager mode and a connector add work to every step. They can pay only through memory or reuse, which the simulator
  * follows, while the surface takes any setting to be as likely to help as to hurt.
@@ -62,17 +95,50 @@ const ramp: Guard = {
 const onlyCosts: Guard = {
   name: "only costs",
   veto(state, cell) {
-    const grid = state.space?.grid;
-    if (!grid || !state.model.of(cell).isSimulated || state.trialsOf(cell).length > 0) return undefined;
-    const costly = changedKnobsOf(state, cell).find((knob) => {
-      const plain =
-        OVERHEADS.includes(knob) && grid.setupOf({ ...cellIn(grid, cell), [knob]: grid.defaults[knob] });
-      if (!plain || plain[knob] !== knobOf(knob)?.off?.value || state.launchOf(plain).chance < 1 / 2)
-        return false;
-      const [own = 0, other = 0] = [cell, plain].map((one) => state.simulatedCapacity(one));
-      return own <= other * Math.exp(state.priors.economy.unprovable);
+    if (state.model.relieves("gpu_memory_utilization") || mayUseHostTier(state, cell)) return undefined;
+    const costly = intersection(changedKnobsOf(state, cell), OVERHEADS).find((knob) => {
+      const plain = withValue(state, cell, knob, state.space?.grid?.defaults[knob]);
+      return plain && plain[knob] === knobOf(knob)?.off?.value && gainsNothingOver(state, cell, plain);
     });
     return costly && `the simulator finds nothing that its ${knobOf(costly)?.words} would pay for`;
+  },
+};
+
+/** Whether a measured cell would stay under both its own size of this limit and `size`, all the way to its capacity. */
+function leavesRoom(state: SearchState, top: Observation, knob: string, size: number): boolean {
+  const limit = knobOf(knob)?.sizes;
+  // The fill of the token budget is a mean over steps, which says nothing of the fullest.
+  if (!limit || limit === "token budget") return false;
+  const fill = fillOf({ ...state.space?.grid?.defaults, ...top.point }, engineTraitsOf(top.point))[limit];
+  const ahead = Math.max(1, (state.model.of(top.cell).capacity(state.loads) ?? 0) / amountOf(top));
+  // Requests in flight grow with the load, and again as each one takes longer.
+  return (fill ?? 1) * ahead ** 2 * Math.max(1, Number(top.cell[knob]) / size || 1) < FULL;
+}
+
+const leaders = new WeakMap<SearchState, Setup>();
+
+/**
+ * A limit that is never reached is never varied. Nor does a limit change along with other knobs, which would leave an
+ * idle flag in the winner, unless the simulator or a server gives a reason.
+ */
+const idleLimit: Guard = {
+  name: "idle limit",
+  veto(state, cell) {
+    const grid = state.space?.grid;
+    if (!grid) return undefined;
+    const held = cellIn(
+      grid,
+      cached(leaders, state, () => contendersIn(state)[0]?.cell ?? {}),
+    );
+    const idle = LIMITS.find((knob) => {
+      const plain = knob in held && withValue(state, cell, knob, held[knob]);
+      if (!plain) return false;
+      const top = maxBy(state.trialsOf(plain), amountOf);
+      return top
+        ? leavesRoom(state, top, knob, Number(cell[knob]))
+        : !state.model.relieves(knob) && gainsNothingOver(state, cell, plain);
+    });
+    return idle && `nothing suggests that its limit on ${knobOf(idle)?.words} would change anything`;
   },
 };
 
@@ -156,9 +222,10 @@ function stepFrom(state: SearchState, top: Observation): Setup | undefined {
     const used = 1 - Math.min(1, top.judgement.binding?.headroom ?? 0);
     const modelled = model.of(cell).capacity(loads) ?? from;
     // Far past its capacity a server only shows its peak, so the step stays within reach of what is expected.
-    target = clamp(from / used, modelled, modelled * Math.exp(priors.economy.openingReach / 2));
-    // A short open loop cannot tell a smaller step from its noise.
-    if (target > ceiling || target < from * Math.exp(2 * priors.trial.belowCapacity)) return undefined;
+    target = clamp(from / used, modelled, Math.max(modelled, from * Math.exp(priors.economy.openingReach)));
+    // A failure has shown the cliff, and a short open loop cannot tell a smaller step from its noise.
+    if (Number.isFinite(ceiling) || target < from * Math.exp(2 * priors.trial.belowCapacity))
+      return undefined;
   }
   const amount = loads.ladder[rungAt(loads.ladder, Math.min(target, mostLoad(state, cell, "search")))] ?? 0;
   return amount > from ? { ...cell, ...loadKeys(state.loadAt(amount)) } : undefined;
@@ -224,6 +291,7 @@ const secondLaunch: Guard = {
 const GUARDS: readonly Guard[] = [
   ramp,
   onlyCosts,
+  idleLimit,
   belowFailure,
   referenceFirst,
   oldWinner,
@@ -237,7 +305,11 @@ export function guardsOf({ problem: { unguarded = [] } }: SearchState): readonly
 }
 
 export function vetoOf(state: SearchState, cell: Setup): string | undefined {
-  return guardsOf(state).flatMap((guard) => guard.veto?.(state, cell) ?? [])[0];
+  if (state.trialsOf(cell).length > 0 || state.launchOf(cell).chance === 0) return undefined;
+  return guardsOf(state).reduce<string | undefined>(
+    (found, guard) => found ?? guard.veto?.(state, cell),
+    undefined,
+  );
 }
 
 export function mostLoad(state: SearchState, cell: Setup, kind: TrialKind): number {

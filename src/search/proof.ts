@@ -4,7 +4,7 @@
  * up after a pass with room to spare, on the same server.
  */
 import { group } from "d3-array";
-import { isNotNil, maxBy, minBy, range, sumBy, uniq, uniqBy } from "es-toolkit";
+import { maxBy, minBy, range, sumBy, uniq, uniqBy } from "es-toolkit";
 import { cellKey, setupKey } from "../domain/cell.js";
 import { TIE_SHARE } from "../domain/objective.js";
 import { loadKeys, loadValueOf, type Setup } from "../domain/point.js";
@@ -35,7 +35,7 @@ export interface Proof {
   readonly chance: number;
   /** Earlier attempts in its cell that proved nothing. */
   readonly failed: number;
-  /** A lower load of its cell is proven already. */
+  /** Its cell's last attempt proved a lower load. */
   readonly stepsUp: boolean;
 }
 
@@ -96,8 +96,12 @@ function simplified(state: SearchState, winner: Contender): Contender {
   };
   const without = ({ cell }: Contender, knob: string) => {
     const setup = grid.setupOf({ ...cellIn(grid, cell), [knob]: grid.defaults[knob] });
+    // A value that follows from other knobs, as a host tier's size does, cannot be taken back by itself.
+    const isSimpler = setup && changedKnobsOf(state, setup).length < changedKnobsOf(state, cell).length;
     const expected =
-      setup && state.launchOf(setup).chance > priors.proof.leastChance ? expectedOf(state, setup) : undefined;
+      isSimpler && state.launchOf(setup).chance > priors.proof.leastChance
+        ? expectedOf(state, setup)
+        : undefined;
     return expected && expected.value > winner.value - priors.economy.unprovable
       ? { ...expected, regret: regretOf(expected.cell) }
       : [];
@@ -207,7 +211,7 @@ function proofOfCell(
       fresh,
       chance,
       failed: failures.length,
-      stepsUp: attempts.length > failures.length,
+      stepsUp: attempts.some(({ last, proven }) => proven && last === latest),
     };
   };
 
@@ -225,9 +229,10 @@ function proofOfCell(
     lowestFailed * Math.exp(-TIE_SHARE * 2 ** failures.length),
     mostLoad(state, cell, "proof"),
   );
+  const held = Math.max(0, ...attempts.map(({ last, proven }) => (proven && loadValueOf(last.point)) || 0));
   const amounts = uniq(
-    AIMS.map((aim) => state.loads.ladder.findLast((load) => load <= top * Math.exp(aim))),
-  ).filter(isNotNil);
+    AIMS.map((aim) => state.loads.ladder.findLast((load) => load <= top * Math.exp(aim)) ?? 0),
+  ).filter((amount) => amount > held);
 
   const choices = amounts.flatMap((amount) => {
     const beliefs = beliefsAt(state, cell, amount);

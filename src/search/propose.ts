@@ -48,7 +48,7 @@ function explainProof({ failed, stepsUp, fresh }: Proof, { problem }: SearchStat
 /** The proof, and a second attempt on the same server once the search has had a few trials. */
 function reserveFor(state: SearchState, proof: Price | undefined, isProven: boolean): Price[] {
   if (!proof) return [];
-  const seconds = proof.seconds - launchSeconds(state);
+  const seconds = proof.seconds - proof.launchSeconds;
   const retry = { ...proof, seconds, gpuSeconds: (proof.gpuSeconds * seconds) / proof.seconds };
   return state.history.asked > MOST_UNJUDGED && !isProven ? [proof, retry] : [proof];
 }
@@ -86,7 +86,11 @@ export function propose(problem: Problem, history: History): Proposal {
   const fits = ({ price }: { price?: Price }) =>
     history.asked === 0 || isAffordable(state, price, ...reserve);
   const worthwhile = trials.filter(({ worth }) => worth >= 1);
-  const acquired = worthwhile.find(fits) ?? (history.asked === 0 ? trials[0] : undefined);
+  const affordable = worthwhile.filter(fits);
+  // A server that is up is cheap to ask only until the next launch. What it says counts if that launch does not win.
+  const stays = ({ setup, worth }: Acquisition) =>
+    state.isRunning(withoutLoad(setup)) && worth * (1 - (affordable[0]?.chance ?? 0)) >= 1;
+  const acquired = affordable.find(stays) ?? affordable[0] ?? (history.asked === 0 ? trials[0] : undefined);
   const guarded = (when: "first" | "last") =>
     guardsOf(state)
       .flatMap((guard) => guard[when]?.(state, trials.filter(fits)) ?? [])

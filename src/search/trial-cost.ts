@@ -4,12 +4,14 @@ import { durationMs } from "../domain/duration.js";
 import { gpusOf, type Load, type Setup } from "../domain/point.js";
 import { proofSeconds } from "../domain/proof-length.js";
 import type { Slo } from "../domain/slo.js";
+import { reusesCompileCache } from "../engines/compile-cache.js";
 import { requestsToProve } from "../judge/confidence.js";
 import { cached } from "../math/cached.js";
 import type { SearchState } from "./search-state.js";
 
 export interface Price {
   readonly requests: number;
+  readonly launchSeconds: number;
   /** With the launch. */
   readonly seconds: number;
   readonly gpuSeconds: number;
@@ -31,10 +33,14 @@ export function comfortableLength(slo: Slo): number {
   return cached(comfortable, slo.text, () => requestsToProve(slo));
 }
 
-export function launchSeconds({ problem, history, priors }: SearchState): number {
-  return problem.startsServers === false
-    ? 0
-    : (history.startupSeconds ?? problem.earlier?.at(-1)?.startupSeconds ?? priors.economy.startupSeconds);
+/** Without `cell`, a usual launch. Until one that found its compiled model has been timed, that is taken to halve it. */
+export function launchSeconds({ problem, history, priors, counted }: SearchState, cell?: Setup): number {
+  if (problem.startsServers === false) return 0;
+  const { startupSeconds, compiledSeconds, cachedSeconds } = history;
+  if (!cell || compiledSeconds === undefined)
+    return startupSeconds ?? problem.earlier?.at(-1)?.startupSeconds ?? priors.economy.startupSeconds;
+  const launched = counted.map((one) => one.cell);
+  return reusesCompileCache(cell, launched) ? (cachedSeconds ?? compiledSeconds / 2) : compiledSeconds;
 }
 
 /** The price of each length that the search may choose, from the shortest. */
@@ -51,7 +57,7 @@ export function pricesOf(
   const amount = "value" in load ? load.value : 1;
   const rate = load.kind === "rate" ? amount : amount / lifetime;
   const usual = comfortableLength(slo);
-  const launch = launches ? launchSeconds(state) : 0;
+  const launch = launches ? launchSeconds(state, cell) : 0;
 
   const steady = kind === "probe" && load.kind === "rate" ? 0 : priors.trial.lifetimes * rate * lifetime;
   const least = {
@@ -83,7 +89,7 @@ export function pricesOf(
   return uniq(lengths).map((requests) => {
     // A warm-up and a drain of about one lifetime each.
     const seconds = launch + requests / rate + 2 * lifetime;
-    return { requests, seconds, gpuSeconds: seconds * gpusOf(cell) };
+    return { requests, launchSeconds: launch, seconds, gpuSeconds: seconds * gpusOf(cell) };
   });
 }
 

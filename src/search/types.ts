@@ -23,6 +23,9 @@ export interface History {
   readonly asked: number;
   /** What a launch has taken, where the measurer says. */
   readonly startupSeconds?: number;
+  /** The same for the launches that compiled their model, and for those that did not. */
+  readonly compiledSeconds?: number;
+  readonly cachedSeconds?: number;
   /** Of the budget. */
   readonly left?: { readonly trials: number; readonly seconds: number; readonly gpuSeconds: number };
 }

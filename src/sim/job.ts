@@ -18,7 +18,7 @@ export interface Job {
   readonly requests?: number;
   /** How much of it to simulate: all of it once, or enough for figures within about 1%, within 3%, or to tell a slope. */
   readonly sample: "exact" | "fine" | "steady" | "rough";
-  /** In closed loop, leave out the opening burst and the drain, as the trials of this tool do. */
+  /** As the trials of this tool do, fill the caches from a trace, and leave out a closed loop's opening burst and drain. */
   readonly warmedUp?: boolean;
   /** Whether to sample the gaps between tokens. */
   readonly keepGaps: boolean;

@@ -13,6 +13,7 @@ import type { Job } from "./job.js";
 import { type Sampling, Tally } from "./scheduler/client-timings.js";
 import { type Cluster, serve } from "./scheduler/event-loop.js";
 import { type SharedPrefixes, sharedPrefixesOf } from "./scheduler/shared-prefixes.js";
+import { warmSchedule } from "./warm-start.js";
 
 export type Outcome = ReturnType<typeof run>;
 
@@ -71,7 +72,12 @@ export function run(whole: Job, c: Coefficients) {
   const tally = new Tally(measured * repeats, sampling);
   const serveOnce = (repeat: number) => {
     const seed = `${job.seed}${"+".repeat(repeat)}`;
-    const schedule = buildSchedule(workload, load, measured + 2 * margin, seed);
+    const schedule = (job.warmedUp ? warmSchedule : buildSchedule)(
+      workload,
+      load,
+      measured + 2 * margin,
+      seed,
+    );
     const served = serve(cluster, schedule, {
       clients,
       keepGaps: job.keepGaps && repeat === 0,
@@ -130,7 +136,12 @@ function sharingIn(schedule: Schedule, workload: Workload, drawnWith: unknown): 
   const known =
     sharings.get(trace) ??
     new LRUCache({ maxSize: SHARINGS_KEPT, sizeCalculation: ({ paths }) => paths.length });
-  const key = JSON.stringify([schedule.count, shape, isReplayed(workload) || drawnWith]);
+  const key = JSON.stringify([
+    schedule.count,
+    schedule.primers?.length,
+    shape,
+    isReplayed(workload) || drawnWith,
+  ]);
   const shared = known.get(key) ?? sharedPrefixesOf(schedule);
   sharings.set(trace, known.set(key, shared));
   return shared;
