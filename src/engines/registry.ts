@@ -6,11 +6,15 @@ import type { Engine } from "./engine.js";
 import { flagNameOf } from "./flags.js";
 import { IMPORTED_ENGINES } from "./imported.js";
 import { llamacpp } from "./llamacpp/index.js";
+import { space as llamacppSpace } from "./llamacpp/space.js";
 import { sglang } from "./sglang/index.js";
+import { space as sglangSpace } from "./sglang/space.js";
 import { type GpuSize, type Traits, USUAL_TRAITS } from "./traits.js";
 import { vllm } from "./vllm/index.js";
+import { space as vllmSpace } from "./vllm/space.js";
 
 export const ENGINES = { vllm, sglang, llamacpp } satisfies Record<string, Engine>;
+export const ENGINE_SPACES = { vllm: vllmSpace, sglang: sglangSpace, llamacpp: llamacppSpace };
 
 type Kind = EngineConfig["kind"];
 export type EngineName = keyof typeof ENGINES;

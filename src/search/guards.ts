@@ -1,20 +1,15 @@
 /** What the search does whatever the model says. Each guard has a test that fails without it. */
-import { clamp, intersection, maxBy, minBy, uniqBy } from "es-toolkit";
-import { knobOf, knobsWhere, type Value } from "../domain/knobs.js";
+import { clamp, maxBy, minBy, uniqBy } from "es-toolkit";
 import { gpusOf, loadKeys, loadOf, loadValueOf, type Setup } from "../domain/point.js";
-import { offloads } from "../domain/serving.js";
-import { workingSetTokens } from "../domain/workload.js";
-import { engineTraitsOf } from "../engines/registry.js";
-import { FULL, fillOf } from "../judge/bottleneck.js";
-import { cached } from "../math/cached.js";
 import { rungAt } from "../model/load-ladder.js";
 import { type Observation, passes } from "../model/observations.js";
 import { setupsOf } from "../model/types.js";
 import type { Acquirer, Acquisition } from "./acquisition.js";
-import { cellIn, changedKnobsOf } from "./candidates.js";
+import { cellIn } from "./candidates.js";
 import { type Contender, contendersIn } from "./contenders.js";
 import { lackedCache, measuredValue, type SearchState } from "./search-state.js";
 import { type Price, pricesOf, type TrialKind } from "./trial-cost.js";
+import { idleLimit, onlyCosts } from "./vetoes.js";
 
 export interface Choice {
   readonly setup: Setup;
@@ -42,8 +37,6 @@ const amountOf = ({ point }: Observation) => loadValueOf(point) ?? 0;
 const highestPass = (trials: readonly Observation[]) => maxBy(trials.filter(passes), amountOf);
 /** The trials that may go to the baseline, or to an SLO that nothing is likely to meet. */
 const MOST_TRIES = 3;
-const OVERHEADS = ["enforce_eager", "kv_connector"];
-const LIMITS = knobsWhere(({ sizes }) => sizes);
 
 /** A server that no simulator knows may be serving real traffic, so it starts at one client or one request a second. */
 const ramp: Guard = {
@@ -58,87 +51,6 @@ const ramp: Guard = {
     // A failed proof is long, so it goes less far beyond what has passed.
     if (trialKind === "proof") return priors.rampFactor ** (1 / 3) * reached;
     return Math.max(ladder.find((load) => load > amountOf(highest)) ?? 0, priors.rampFactor * reached);
-  },
-};
-
-/** The cell with one knob at another value, where the space allows that and it is likely to start. */
-function withValue(
-  state: SearchState,
-  cell: Setup,
-  knob: string,
-  value: Value | undefined,
-): Setup | undefined {
-  const grid = state.space?.grid;
-  const other = grid?.setupOf({ ...cellIn(grid, cell), [knob]: value });
-  return other && !state.isSame(other, cell) && state.launchOf(other).chance >= 1 / 2 ? other : undefined;
-}
-
-function gainsNothingOver(state: SearchState, cell: Setup, other: Setup): boolean {
-  if (!state.model.of(cell).isSimulated) return false;
-  const [own = 0, theirs = 0] = [cell, other].map(state.simulatedCapacity);
-  return own <= theirs * Math.exp(state.priors.economy.unprovable);
-}
-
-/** Running requests take their part of a cache, and engines evict sooner than they must, so half of it is no sure fit. */
-function mayUseHostTier({ problem, model, loads, loadAt }: SearchState, cell: Setup): boolean {
-  const { workload } = problem.context;
-  if (!workload || !offloads(cell)) return false;
-  const idle = model.modes.profile.estimate({ ...cell, concurrency: 1, num_requests: 1 })?.point;
-  const load = loadAt(model.of(cell).capacity(loads) ?? 1);
-  return workingSetTokens(workload, load) > Number(idle?.kv_capacity_tokens) / 2;
-}
-
-/**
- * Eager mode and a connector add work to every step. They can pay only through memory or reuse, which the simulator
- * follows, while the surface takes any setting to be as likely to help as to hurt.
- */
-const onlyCosts: Guard = {
-  name: "only costs",
-  veto(state, cell) {
-    if (state.model.relieves("gpu_memory_utilization") || mayUseHostTier(state, cell)) return undefined;
-    const costly = intersection(changedKnobsOf(state, cell), OVERHEADS).find((knob) => {
-      const plain = withValue(state, cell, knob, state.space?.grid?.defaults[knob]);
-      return plain && plain[knob] === knobOf(knob)?.off?.value && gainsNothingOver(state, cell, plain);
-    });
-    return costly && `the simulator finds nothing that its ${knobOf(costly)?.words} would pay for`;
-  },
-};
-
-/** Whether a measured cell would stay under both its own size of this limit and `size`, all the way to its capacity. */
-function leavesRoom(state: SearchState, top: Observation, knob: string, size: number): boolean {
-  const limit = knobOf(knob)?.sizes;
-  // The fill of the token budget is a mean over steps, which says nothing of the fullest.
-  if (!limit || limit === "token budget") return false;
-  const fill = fillOf({ ...state.space?.grid?.defaults, ...top.point }, engineTraitsOf(top.point))[limit];
-  const ahead = Math.max(1, (state.model.of(top.cell).capacity(state.loads) ?? 0) / amountOf(top));
-  // Requests in flight grow with the load, and again as each one takes longer.
-  return (fill ?? 1) * ahead ** 2 * Math.max(1, Number(top.cell[knob]) / size || 1) < FULL;
-}
-
-const leaders = new WeakMap<SearchState, Setup>();
-
-/**
- * A limit that is never reached is never varied. Nor does a limit change along with other knobs, which would leave an
- * idle flag in the winner, unless the simulator or a server gives a reason.
- */
-const idleLimit: Guard = {
-  name: "idle limit",
-  veto(state, cell) {
-    const grid = state.space?.grid;
-    if (!grid) return undefined;
-    const held = cellIn(
-      grid,
-      cached(leaders, state, () => contendersIn(state)[0]?.cell ?? {}),
-    );
-    const idle = LIMITS.find((knob) => {
-      const plain = knob in held && withValue(state, cell, knob, held[knob]);
-      if (!plain) return false;
-      const top = maxBy(state.trialsOf(plain), amountOf);
-      return top
-        ? leavesRoom(state, top, knob, Number(cell[knob]))
-        : !state.model.relieves(knob) && gainsNothingOver(state, cell, plain);
-    });
-    return idle && `nothing suggests that its limit on ${knobOf(idle)?.words} would change anything`;
   },
 };
 
@@ -290,8 +202,8 @@ const secondLaunch: Guard = {
 
 const GUARDS: readonly Guard[] = [
   ramp,
-  onlyCosts,
-  idleLimit,
+  { name: "only costs", veto: onlyCosts },
+  { name: "idle limit", veto: idleLimit },
   belowFailure,
   referenceFirst,
   oldWinner,

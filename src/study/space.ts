@@ -7,12 +7,16 @@ import { ALWAYS_TUNED, ENGINE_DEFAULT, listsOf, type Space } from "../domain/spa
 import type { Study } from "../domain/study-schema.js";
 import { wordsOf } from "../engines/command.js";
 import { flagNameOf, splitFlags } from "../engines/flags.js";
-import { space as llamacpp } from "../engines/llamacpp/space.js";
 import { placeholdersIn } from "../engines/placeholders.js";
 import { fixedKnobsOf } from "../engines/read-flags.js";
-import { engineFor, engineKindOf, engineNameOf, isSimulated, isTemplate } from "../engines/registry.js";
-import { space as sglang } from "../engines/sglang/space.js";
-import { space as vllm } from "../engines/vllm/space.js";
+import {
+  ENGINE_SPACES,
+  engineFor,
+  engineKindOf,
+  engineNameOf,
+  isSimulated,
+  isTemplate,
+} from "../engines/registry.js";
 import { type DefaultSpace, defaultSpace, joined } from "../search/default-space/default-space.js";
 import type { Offer } from "../search/default-space/rules.js";
 import { gpuNamesOf } from "./hardware.js";
@@ -89,7 +93,7 @@ function defaultSpaceOf(
       base: setupOf({ ...completed(shared, study, run.scenario), ...run.scenario }),
       context: contextOf(study, run, run.modelConfig),
       engine: engineFor(kind),
-      engineSpace: { vllm, sglang, llamacpp }[kind ?? "vllm"],
+      engineSpace: ENGINE_SPACES[kind ?? "vllm"],
       workload: workloadFor(study, run.scenario, run.trace),
       slo,
       gpus: study.gpus ?? 1,
