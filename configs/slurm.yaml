@@ -25,7 +25,7 @@ launcher:
   kind: slurm
   partition: gpu
   account: inference
-  gpu_request: --gres=gpu:h100:{gpus} # {gpus} is the cell's count
+  gpu_request: --gres=gpu:h100:{gpus} # {gpus} is the cell's count on one node
   time: 1h # for one job: a start, and the trials on that cell
   # A job often gets one core unless it asks. The server needs several, and the load generator one more.
   sbatch_args: [--cpus-per-task=16, --mem=200G]

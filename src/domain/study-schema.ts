@@ -157,7 +157,7 @@ const launcherSchema = z.strictObject({
   gpu_request: z
     .string()
     .optional()
-    .describe("An sbatch flag in which {gpus} is the cell's count; empty for none."),
+    .describe("An sbatch flag in which {gpus} is the cell's count on one node; empty for none."),
   time: duration.optional().describe("The time limit of one job."),
   setup: z.array(z.string()).optional().describe("Shell lines that run first in each job."),
   sbatch_args: words.optional(),

@@ -1,11 +1,10 @@
 /** A Deployment and a Service. A server larger than a node is a LeaderWorkerSet, and such a pair a Deployment to each pod. */
 import { range, uniq } from "es-toolkit";
-import { nodesFor } from "../catalog/nodes.js";
+import { nodeFlags, nodesFor } from "../catalog/nodes.js";
 import { counted } from "../domain/phrases.js";
 import { gpusOf } from "../domain/point.js";
 import { type Part, type Process, processesOf } from "../engines/processes.js";
 import type { Deployment } from "../report/analysis/deployment.js";
-import { nodeFlags } from "../report/analysis/node-commands.js";
 import {
   ANY_HOST,
   type Basis,

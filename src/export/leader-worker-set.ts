@@ -2,9 +2,9 @@
  * One server over several nodes, as a LeaderWorkerSet: each replica is a group of pods that start, fail and restart together.
  * The controller gives every container the leader's address, the group's size and the pod's own index.
  */
+import { nodeFlags } from "../catalog/nodes.js";
 import { gpusOf, type Setup } from "../domain/point.js";
 import { launchOf } from "../engines/command.js";
-import { nodeFlags } from "../report/analysis/node-commands.js";
 import { ANY_HOST, type Basis, commandFor, PORT, withVariables } from "./container.js";
 import { metadataOf, podOf, reference, serviceOf } from "./pod.js";
 

@@ -1,9 +1,10 @@
 /** What the measurers of all launchers share. */
 
 import { fileURLToPath } from "node:url";
+import { gpusPerNodeOf, spreadOf } from "../catalog/nodes.js";
 import { InputError } from "../domain/errors.js";
 import type { Failure, Server } from "../domain/measurer.js";
-import type { Setup } from "../domain/point.js";
+import { gpusOf, type Setup } from "../domain/point.js";
 import { speculates } from "../domain/serving.js";
 import type { Context } from "../domain/study-context.js";
 import type { EngineConfig } from "../domain/study-schema.js";
@@ -33,7 +34,15 @@ export function jobOf(
   cell: Setup,
 ): Job {
   const { modelConfig, gpu, fixedKnobs } = context ?? {};
-  return { launcher, engine, cell, context: { modelConfig, gpu, fixedKnobs }, workload, trial, cwd };
+  const spread =
+    launcher === "local" ? undefined : spreadOf(engine, cell, gpusPerNodeOf(cell, context ?? {}));
+  return { launcher, engine, cell, spread, context: { modelConfig, gpu, fixedKnobs }, workload, trial, cwd };
+}
+
+/** The GPUs that a job asks for: on each of its nodes, and in all. */
+export function sizeOf({ cell, spread }: Pick<Job, "cell" | "spread">) {
+  const { nodes = 1, gpusEach = gpusOf(cell) } = spread ?? {};
+  return { nodes, gpusEach, gpus: nodes * gpusEach };
 }
 
 /** Throws the InputError here, where it reaches the user, rather than in the runner. */

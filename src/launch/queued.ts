@@ -4,10 +4,9 @@ import { range } from "es-toolkit";
 import { setupKey } from "../domain/cell.js";
 import { codeOf, messageOf } from "../domain/errors.js";
 import type { Failure, Measurer, OnPhase, Outcome, Server, Trial } from "../domain/measurer.js";
-import { gpusOf, type Setup } from "../domain/point.js";
 import type { EngineConfig } from "../domain/study-schema.js";
 import { processesOf } from "../engines/processes.js";
-import { checkCell, failedServer, jobOf, type LiveOptions } from "./launcher.js";
+import { checkCell, failedServer, jobOf, type LiveOptions, sizeOf } from "./launcher.js";
 import { failure } from "./runner/diagnose.js";
 import { GpuPool, type Lease } from "./runner/gpus.js";
 import { type Job, Mailbox } from "./runner/mailbox.js";
@@ -31,7 +30,7 @@ export interface Queue<Queued extends QueuedJob> {
   readonly kind: Job["launcher"];
   attach(mailbox: Mailbox): Queued;
   /** Gives a failure where the cluster did not take the job. */
-  submit(job: Queued, cell: Setup, signal: AbortSignal): Promise<Failure | undefined>;
+  submit(job: Queued, wanted: Job, signal: AbortSignal): Promise<Failure | undefined>;
 }
 
 export function queuedMeasurer<Queued extends QueuedJob>(
@@ -75,14 +74,14 @@ export function queuedMeasurer<Queued extends QueuedJob>(
     await job.cancel();
   }
 
-  function serverFor(cell: Setup, lease: Lease): Server {
+  function serverFor(wanted: Job, lease: Lease): Server {
     let job: Queued | undefined;
 
     async function submitFor(trial: Trial, signal: AbortSignal, onPhase?: OnPhase): Promise<Outcome> {
-      const mailbox = Mailbox.create(directory, jobOf(queue.kind, options, cell));
+      const mailbox = Mailbox.create(directory, wanted);
       job = queue.attach(mailbox);
       mailbox.ask(trial);
-      return (await queue.submit(job, cell, signal)) ?? job.outcome(signal, onPhase);
+      return (await queue.submit(job, wanted, signal)) ?? job.outcome(signal, onPhase);
     }
 
     async function measure(trial: Trial, signal: AbortSignal, onPhase?: OnPhase): Promise<Outcome> {
@@ -122,8 +121,9 @@ export function queuedMeasurer<Queued extends QueuedJob>(
       checkCell(engine, cell);
       if (unadopted().size > 0) sweeper ??= setInterval(sweep, SWEEP_MS).unref();
       onPhase?.({ name: "queued" });
-      const lease = await pool.lend(gpusOf(cell), signal);
-      return "cause" in lease ? failedServer(lease) : serverFor(cell, lease);
+      const wanted = jobOf(queue.kind, options, cell);
+      const lease = await pool.lend(sizeOf(wanted).gpus, signal);
+      return "cause" in lease ? failedServer(lease) : serverFor(wanted, lease);
     },
     async close() {
       clearInterval(sweeper);

@@ -61,7 +61,7 @@ async function withTemplate(study: Study, given: LauncherConfig, folder: string)
   }
   if (spansNodes(commandOf(server)))
     throw new InputError(
-      `${server.container.place}: the server spans several nodes, and a trial is one pod; measure it with --url`,
+      `${server.container.place}: the server names its own nodes, and slotune chooses those of a trial; give a template without --nnodes and the flags that go with it, or measure it with --url`,
     );
   const baseline = study.baseline ?? lineOf(statedCommand(server));
   const today = typeof baseline === "string" ? await readBaseline(baseline) : baseline;

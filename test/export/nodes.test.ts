@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { z } from "zod";
 import { dryRun } from "../../src/app/dry-run.js";
-import { nodesFor } from "../../src/catalog/nodes.js";
+import { nodesFor, spreadOf } from "../../src/catalog/nodes.js";
 import { gpusTakenBy } from "../../src/deployment/change.js";
 import { manifestOf } from "../../src/deployment/manifest.js";
 import { commandOf, serverIn } from "../../src/deployment/server.js";
@@ -22,7 +22,10 @@ function startedOn(rank, line) {
   );
   const env = { NODE_RANK: `${rank}`, NODE_0: "10.0.0.1", NODE_1: "10.0.0.2", NODE_2: "10.0.0.3" };
   const script = [...programs, line].join("\n");
-  return execFileSync("/bin/bash", ["-c", script], { encoding: "utf8", env }).trim().split("\n").sort();
+  return execFileSync("/bin/bash", ["--norc", "-c", script], { encoding: "utf8", env })
+    .trim()
+    .split("\n")
+    .sort();
 }
 
 test.each([
@@ -37,28 +40,40 @@ test.each([
   expect(nodesFor(cell, gpusPerNode)).toBe(nodes);
 });
 
+test.each([
+  [{ tp: 1, prefill_workers: 4, decode_workers: 6 }, 2, 5],
+  [{ tp: 4, prefill_workers: 1, decode_workers: 2 }, 2, 8],
+  [{ prefill_tp: 4, decode_tp: 16, prefill_workers: 2, decode_workers: 1 }, 3, 8],
+  [{ tp: 4, dp: 3 }, 3, 4],
+])("%j asks for %i nodes of %i GPUs", (cell, nodes, gpusEach) => {
+  expect(spreadOf({ kind: "vllm" }, cell, 8)).toMatchObject({ nodes, gpusEach });
+});
+
 describe("a dry run", () => {
   async function planned(space, rest = {}) {
     const study = studySchema.parse({
       ...{ model: "meta-llama/Llama-3.3-70B-Instruct", gpu: "h100", gpus: 16, slo: "ttft_p95<500" },
       ...{ workload: { input_len: 100, output_len: 10 }, engine: { kind: "vllm" }, space, ...rest },
     });
-    return (await dryRun(study, {})).launches[0];
+    return (await dryRun(study, {})).result.launches[0];
   }
   const launcher = { kind: "slurm" };
 
   test.each([
-    [{ tp: 16 }, {}, /16 GPUs, a node has 8 .*the launcher local does not span nodes/],
+    [{ tp: 16 }, {}, /16 GPUs, a node has 8 .*only the launchers slurm and kubernetes span nodes/],
     [{ tp: 8 }, { gpus_per_node: 4 }, /8 GPUs, a node has 4/],
-    [
-      { tp: 8, prefill_workers: 1, decode_workers: 1 },
-      { launcher },
-      /the launcher slurm does not span nodes/,
-    ],
     [{ tp: 8, dp: 2 }, { launcher, engine: { kind: "sglang" } }, /only with enable_dp_attention/],
   ])("rules out %j with %j", async (space, rest, reason) => {
     expect((await planned(space, rest)).ruled_out).toMatch(reason);
   });
+
+  test.each([{ tp: 16 }, { tp: 8, prefill_workers: 1, decode_workers: 1 }])(
+    "keeps %j where the launcher spans nodes",
+    async (space) => {
+      const { ruled_out, command } = await planned(space, { launcher });
+      expect([ruled_out, command]).toEqual([undefined, expect.stringContaining("NODE_RANK")]);
+    },
+  );
 
   test("keeps a cell that a large host holds", async () => {
     const whole = await planned({ tp: 16 }, { gpus_per_node: 16 });
@@ -96,7 +111,10 @@ describe("the command", () => {
 });
 
 describe("the LeaderWorkerSet", () => {
-  /** The fields of leaderworkerset.x-k8s.io/v1 that are used here, as its API types define them. Pods are checked by an API server. */
+  /**
+   * The fields of leaderworkerset.x-k8s.io/v1 that are used here, as the CustomResourceDefinition in
+   * kubernetes-sigs/lws (commit 471be46) has them. The tests of the Kubernetes launcher give its pods to an API server.
+   */
   const pod = z.strictObject({ metadata: z.object({}).optional(), spec: z.object({}) });
   const specSchema = z.strictObject({
     replicas: z.int().min(0).optional(),

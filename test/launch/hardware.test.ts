@@ -54,9 +54,9 @@ it("a card is in use by its processes, or by its memory or time where those are 
 
 it("a cell needs a core for each of its processes and one for the load", () => {
   // vLLM runs an API server, an engine core and a worker to each GPU.
-  expect([{ tp: 1 }, { tp: 8 }, { tp: 2, dp: 4 }, { prefill_workers: 1, tp: 1 }].map(coresFor)).toEqual([
-    4, 11, 17, 8,
-  ]);
+  expect(
+    [{ tp: 1 }, { tp: 8 }, { tp: 2, dp: 4 }, { prefill_workers: 1, tp: 1 }].map((cell) => coresFor(cell)),
+  ).toEqual([4, 11, 17, 8]);
   expect([coreShortage(4, 4), coreShortage(11, 4)]).toEqual([
     undefined,
     expect.stringMatching(/need 11 cores and have 4/),

@@ -21,7 +21,7 @@ export type FromPod =
   | { readonly holds: readonly string[]; readonly hasCode: boolean }
   | { readonly path: string; readonly data: string; readonly end?: number };
 
-/** A pod whose tuner never comes gives its GPUs back. */
+/** A pod that waits this long for its code, with no word from its tuner, gives its GPUs back. */
 const PATIENCE_MS = 15 * 60_000;
 const POLL_MS = 250;
 const BEAT_MS = 10_000;
@@ -30,7 +30,7 @@ const LOG_PART_BYTES = 2 ** 20;
 
 const [mode, name = ""] = process.argv.slice(2);
 const home = dirname(fileURLToPath(import.meta.url));
-const [run, code] = [join(home, "run"), join(home, "runner.mjs")];
+const [run, code, visit] = [join(home, "run"), join(home, "runner.mjs"), join(home, "visit")];
 
 function put(path: string, data: Buffer | string): void {
   fs.mkdirSync(dirname(path), { recursive: true });
@@ -83,6 +83,7 @@ async function link(): Promise<void> {
   const watchdog = setTimeout(() => process.exit(1), SILENCE_MS);
   process.stdin.on("data", () => watchdog.refresh());
   setInterval(() => process.stdout.write("\n"), BEAT_MS);
+  setInterval(() => fs.existsSync(code) || put(visit, ""), BEAT_MS);
   say({ holds: filesIn("servers"), hasCode: fs.existsSync(code) });
   for await (const line of createInterface({ input: process.stdin })) {
     const message: ToPod | undefined = line ? JSON.parse(line) : undefined;
@@ -99,8 +100,10 @@ async function link(): Promise<void> {
 async function start(): Promise<void> {
   // A container's first process ignores a signal for which it has no handler. The runner adds one that stops the server.
   process.on("SIGTERM", () => process.listenerCount("SIGTERM") === 1 && process.exit(1));
+  put(visit, "");
   while (!fs.existsSync(code)) {
-    if (performance.now() > PATIENCE_MS) throw new Error("no tuner has come to this pod");
+    if (Date.now() - fs.statSync(visit).mtimeMs > PATIENCE_MS)
+      throw new Error("no tuner has come to this pod");
     await sleep(POLL_MS);
   }
   process.argv.splice(1, 3, code, run, name);

@@ -11,18 +11,21 @@ import { GPU_RESOURCE, gpuResourceOf } from "../../deployment/devices.js";
 import { fieldAt, listAt, mapAt } from "../../deployment/yaml-field.js";
 import { durationMs } from "../../domain/duration.js";
 import { InputError } from "../../domain/errors.js";
-import { gpusOf, type Setup } from "../../domain/point.js";
+import type { Setup } from "../../domain/point.js";
 import type { EngineConfig, LauncherConfig } from "../../domain/study-schema.js";
 import { fill } from "../../engines/placeholders.js";
 import { sharedMemoryGibOf } from "../../engines/processes.js";
 import { engineFor, isTemplate } from "../../engines/registry.js";
 import { VENDORS, vendorOf } from "../../engines/vendors.js";
-import type { Mailbox } from "../runner/mailbox.js";
+import { sizeOf } from "../launcher.js";
+import type { Job, Mailbox } from "../runner/mailbox.js";
+import { NODE_VARIABLES } from "../runner/peer.js";
 import { withSharedMemory } from "./shared-memory.js";
 import type { Template } from "./template.js";
 
 export const SERVER_LABEL = "slotune/server";
 export const NODE_CONTAINER = "slotune-node";
+export const INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index";
 const NODE_IMAGE = "docker.io/library/node:22-slim";
 const HOME = "/slotune";
 const DEFAULT_TIME = "6h";
@@ -49,6 +52,13 @@ const DEVICE_LIST = /^(?:NVIDIA|CUDA|HIP|ROCR)_VISIBLE_DEVICES$/;
 /** Those that bring a pod its volumes, networks and credentials. Any other might enrol it in a mesh or in monitoring. */
 const KEPT_ANNOTATION =
   /^(?:gke-gcsfuse|vault\.hashicorp\.com|(?:iam|eks)\.amazonaws\.com|k8s\.v1\.cni\.cncf\.io(?=\/networks$))\//;
+
+/** Tells each pod of an Indexed Job which node of its cell it is. */
+const NODE_ENV = [
+  [NODE_VARIABLES.index, `metadata.annotations['${INDEX_ANNOTATION}']`],
+  [NODE_VARIABLES.name, "spec.nodeName"],
+  [NODE_VARIABLES.address, "status.podIP"],
+].map(([name, fieldPath]) => ({ name, valueFrom: { fieldRef: { fieldPath } } }));
 
 export const agentCommand = (mode: "start" | "link", name: string) => [
   `${HOME}/node`,
@@ -115,8 +125,7 @@ function labelsFor({ labels }: LauncherConfig, { name, directory }: Mailbox): Re
 
 export function jobSpec(
   template: Template,
-  engine: EngineConfig,
-  cell: Setup,
+  { engine, cell, spread }: Job,
   mailbox: Mailbox,
   mayBeReady: boolean,
 ): object {
@@ -133,6 +142,7 @@ export function jobSpec(
   const [limits, requests] = [besidesGpus("limits"), besidesGpus("requests")];
   const gpuResource = gpuResourceFor(template, cell);
   const { mounts, volumes } = withSharedMemory(spec, fields, sharedMemoryGibOf(engine, cell));
+  const { nodes, gpusEach } = sizeOf({ cell, spread });
   const home = { name: "slotune", mountPath: HOME };
 
   const server = {
@@ -141,13 +151,16 @@ export function jobSpec(
     image: imageFor(launcher, engine, cell),
     command: commandFor(template, mailbox.name),
     // A list of the template's own would not fit another cell's count, and might name another pod's GPUs.
-    env: listAt(fields, ["env"]).filter(
-      (entry) => !(gpuResource && DEVICE_LIST.test(`${fieldAt(entry, ["name"])}`)),
-    ),
+    env: [
+      ...listAt(fields, ["env"]).filter(
+        (entry) => !(gpuResource && DEVICE_LIST.test(`${fieldAt(entry, ["name"])}`)),
+      ),
+      ...(spread ? NODE_ENV : []),
+    ],
     resources: {
       ...mapAt(fields, ["resources"]),
       requests,
-      limits: { ...limits, ...(gpuResource && { [gpuResource]: gpusOf(cell) }) },
+      limits: { ...limits, ...(gpuResource && { [gpuResource]: gpusEach }) },
     },
     volumeMounts: [...mounts, home],
     terminationMessagePolicy: "FallbackToLogsOnError",
@@ -188,7 +201,8 @@ export function jobSpec(
       annotations: { "slotune/run-directory": `${hostname()}:${mailbox.directory}` },
     },
     spec: {
-      // slotune submits a lost trial again itself.
+      ...(spread && { completionMode: "Indexed", completions: nodes, parallelism: nodes }),
+      // slotune submits a lost trial again itself. So the failure of one pod ends them all.
       backoffLimit: 0,
       activeDeadlineSeconds: seconds(launcher.time ?? DEFAULT_TIME),
       ttlSecondsAfterFinished: KEPT_SECONDS,

@@ -1,17 +1,17 @@
-/** One Job, as the tuner sees it: a mailbox, a link to its pod, and what the cluster says under the mailbox's name. */
-import { clamp, upperFirst } from "es-toolkit";
+/** One Job, as the tuner sees it: a mailbox, a link to each of its pods, and what the cluster says under the mailbox's name. */
+import { clamp, partition, upperFirst } from "es-toolkit";
 import { durationMs } from "../../domain/duration.js";
 import { InputError } from "../../domain/errors.js";
 import type { Failure, OnPhase, Outcome } from "../../domain/measurer.js";
 import { shellLine } from "../../domain/phrases.js";
-import { gpusOf } from "../../domain/point.js";
 import type { LauncherConfig } from "../../domain/study-schema.js";
 import { redact } from "../../io/secrets.js";
+import { sizeOf } from "../launcher.js";
 import type { QueuedJob } from "../queued.js";
 import { failure } from "../runner/diagnose.js";
 import type { Mailbox } from "../runner/mailbox.js";
 import { waitFor } from "../runner/wait.js";
-import { SERVER_LABEL } from "./job-spec.js";
+import { INDEX_ANNOTATION, SERVER_LABEL } from "./job-spec.js";
 import { isPassing, type Kubectl, ROLE_REMEDY } from "./kubectl.js";
 import { Link } from "./link.js";
 import { delayOf, endingOf, type Resource, type Trouble, type Warning } from "./troubles.js";
@@ -29,22 +29,28 @@ const SUBMIT_PATIENCE_MS = 5 * 60_000;
 const CANCEL_PATIENCE_MS = 20_000;
 const EXIT_PATIENCE_MS = 60_000;
 const RETRY_MS = 2000;
+/** The head may miss a pod before the cluster says what became of it. */
+const ACCOUNT_LAG_MS = 10_000;
 
 export interface Cluster {
   readonly kubectl: Kubectl;
   readonly launcher: LauncherConfig;
   readonly secrets: readonly string[];
   readonly notify?: (text: string) => void;
-  /** This run's Jobs that have a node. */
+  /** This run's Jobs that have all their nodes. */
   readonly placed: Set<KubernetesJob>;
   /** The most GPUs that any of them has been given. */
   mostGpus: number;
+  /** The Job of several pods that is getting its nodes. Two at once could each hold a node that the other needs. */
+  gathering?: KubernetesJob;
 }
 
-type Sighting = { readonly job?: Resource; readonly pod?: Resource } | { readonly silence: string };
+type Sighting = { readonly job?: Resource; readonly pods: Resource[] } | { readonly silence: string };
 
 export class KubernetesJob implements QueuedJob {
-  private link: Link | undefined;
+  /** By the index of the pod. */
+  private readonly links = new Map<number, Link>();
+  private readonly size;
   /** Whether the tuner has been given the answer to the latest request. */
   private delivered = false;
   private cancelled: Promise<boolean> | undefined;
@@ -56,9 +62,16 @@ export class KubernetesJob implements QueuedJob {
   constructor(
     readonly mailbox: Mailbox,
     private readonly cluster: Cluster,
-  ) {}
+  ) {
+    this.size = sizeOf(mailbox.job() ?? { cell: {} });
+  }
 
   async submit(spec: object, signal: AbortSignal): Promise<Failure | undefined> {
+    const takeTurn = () => {
+      this.cluster.gathering ??= this;
+      return this.cluster.gathering === this;
+    };
+    if (this.size.nodes > 1) await waitFor(takeTurn, { everyMs: FILE_POLL_MS, signal });
     let message = "";
     const attempt = async () => {
       // Not cut short by the signal: a Job that arrived after its deletion would be left behind.
@@ -84,16 +97,19 @@ export class KubernetesJob implements QueuedJob {
     if (this.cancelled || this.mailbox.progress()?.stage === "stopped") return false;
     if (this.isLinked()) return true;
     const sighting = await this.sight(signal);
-    return "silence" in sighting || !endingOf(sighting.job, sighting.pod);
+    return "silence" in sighting || !endingOf(sighting.job, sighting.pods);
   }
 
   async outcome(signal: AbortSignal, onPhase?: OnPhase): Promise<Outcome> {
     this.delivered = false;
     let [calmSince, lookedAt] = [performance.now(), Number.NEGATIVE_INFINITY];
     let wasLinked = false;
+    let failedAt: number | undefined;
     const look = async (): Promise<Outcome | undefined> => {
-      if (this.link?.fault) throw this.link.fault;
-      this.link?.push();
+      for (const link of this.links.values()) {
+        if (link.fault) throw link.fault;
+        link.push(this.isLinked());
+      }
       const result = this.mailbox.result();
       if (result?.kind === "measured") return result;
       const [now, isLinked] = [performance.now(), this.isLinked()];
@@ -101,15 +117,18 @@ export class KubernetesJob implements QueuedJob {
       if (isLinked !== wasLinked) calmSince = now;
       wasLinked = isLinked;
       const everyMs = isLinked ? CALM_POLL_MS : clamp((now - calmSince) / 4, EAGER_POLL_MS, CALM_POLL_MS);
-      if (!result && now - lookedAt < everyMs) return undefined;
+      if (now - lookedAt < (result ? EAGER_POLL_MS : everyMs)) return undefined;
       const sighting = await this.sight(signal);
       lookedAt = performance.now();
       // A failure may be the cluster's doing, so it is believed only if the pod is still there afterwards.
-      const ending = "silence" in sighting ? undefined : endingOf(sighting.job, sighting.pod);
+      const ending = "silence" in sighting ? undefined : endingOf(sighting.job, sighting.pods);
       const latest = this.mailbox.result();
       if (latest?.kind === "measured") return latest;
       if (ending) return this.conclude(ending);
-      return result ? withPodRemedy(result) : this.whileWaiting(sighting, signal);
+      if (!result) return this.whileWaiting(sighting, signal);
+      failedAt ??= now;
+      const mayBeLostPod = this.size.nodes > 1 && result.cause === "infrastructure";
+      return mayBeLostPod && now - failedAt < ACCOUNT_LAG_MS ? undefined : withPodRemedy(result);
     };
     const outcome = (await waitFor(look, { everyMs: FILE_POLL_MS, signal })) as Outcome;
     this.delivered = true;
@@ -118,7 +137,8 @@ export class KubernetesJob implements QueuedJob {
 
   /** Only a Job of this very run directory is ever deleted. False when the cluster could not be told. */
   cancel(): Promise<boolean> {
-    this.link?.close();
+    for (const link of this.links.values()) link.close();
+    this.endGathering();
     const attempt = async () => {
       const args = ["delete", "job.batch", this.mailbox.name, "--ignore-not-found", "--wait=false"];
       return !this.mailbox.isAtHome() || !(await this.cluster.kubectl.run(args)).failed;
@@ -132,7 +152,7 @@ export class KubernetesJob implements QueuedJob {
     if (isDeleted) {
       const hasLeft = async () => {
         const sighting = await this.sight();
-        return "silence" in sighting || !(sighting.job ?? sighting.pod);
+        return "silence" in sighting || !(sighting.job ?? sighting.pods[0]);
       };
       await waitFor(hasLeft, { everyMs: 2 * EAGER_POLL_MS, timeoutMs: EXIT_PATIENCE_MS });
     } else {
@@ -151,16 +171,26 @@ export class KubernetesJob implements QueuedJob {
   }
 
   private isLinked(): boolean {
-    return this.link?.hasAnswered === true && this.link.ending === undefined;
+    const open = [...this.links.values()].filter(
+      ({ hasAnswered, ending }) => hasAnswered && ending === undefined,
+    );
+    return open.length === this.size.nodes;
+  }
+
+  private endGathering(): void {
+    if (this.cluster.gathering === this) this.cluster.gathering = undefined;
   }
 
   /** The Job of a moved or copied run directory is the original's, so for this one it does not exist. */
   private async sight(signal?: AbortSignal): Promise<Sighting> {
-    if (!this.mailbox.isAtHome()) return {};
+    if (!this.mailbox.isAtHome()) return { pods: [] };
     const selector = `--selector=${SERVER_LABEL}=${this.mailbox.name}`;
     const found = await this.cluster.kubectl.list<Resource>(["jobs.batch,pods", selector], signal);
     if (!Array.isArray(found)) return { silence: found.message };
-    return { job: found.find(({ kind }) => kind === "Job"), pod: found.find(({ kind }) => kind === "Pod") };
+    return {
+      job: found.find(({ kind }) => kind === "Job"),
+      pods: found.filter(({ kind }) => kind === "Pod"),
+    };
   }
 
   private async whileWaiting(sighting: Sighting, signal: AbortSignal): Promise<Failure | undefined> {
@@ -169,16 +199,20 @@ export class KubernetesJob implements QueuedJob {
       return undefined;
     }
     if ("silence" in sighting) return this.outOfTouch(sighting.silence);
-    const { job, pod } = sighting as { job: Resource; pod?: Resource };
-    if (pod?.spec.nodeName) {
+    const { job, pods } = sighting as { job: Resource; pods: Resource[] };
+    const { nodes, gpus } = this.size;
+    if (pods.filter(({ spec }) => spec.nodeName).length === nodes) {
       this.cluster.placed.add(this);
-      this.cluster.mostGpus = Math.max(this.cluster.mostGpus, this.gpus());
+      this.cluster.mostGpus = Math.max(this.cluster.mostGpus, gpus);
+      this.endGathering();
     }
-    const container = pod?.spec.containers?.[0]?.name;
-    if (pod?.status?.containerStatuses?.some(({ name, state }) => name === container && state?.running))
-      return this.connect(pod.metadata.name, `${container}`);
+    const [running, waiting] = partition(pods, isRunning);
+    const lost = running.map((pod) => this.connect(pod)).find(Boolean);
+    if (lost || running.length === nodes) return lost;
 
     this.silentAt = undefined;
+    // The Job's own events tell why a pod is missing.
+    const pod = pods.length < nodes ? undefined : (waiting.find(({ spec }) => !spec.nodeName) ?? waiting[0]);
     const about = `--field-selector=type=Warning,involvedObject.name=${(pod ?? job).metadata.name}`;
     const warnings = await this.cluster.kubectl.list<Warning>(["events", about], signal);
     const delay = delayOf(job, pod, Array.isArray(warnings) ? warnings : []);
@@ -199,7 +233,8 @@ export class KubernetesJob implements QueuedJob {
     if (delay.kind === "queued" || waitsForOurs || waitedMs < durationMs(limit)) return undefined;
     // Once a Job of this run has had a node, the template is known to reach the GPUs.
     const isTemplateSound = mostGpus > 0 || !delay.mayBeTemplatesFault;
-    const isCellsFault = delay.kind === "no-room" && isTemplateSound && this.gpus() > Math.max(1, mostGpus);
+    const isCellsFault =
+      delay.kind === "no-room" && isTemplateSound && this.size.gpus > Math.max(1, mostGpus);
     return this.conclude({
       kind: isCellsFault ? "too-large" : "refused",
       what: `has waited for ${limit}, and ${delay.what}`,
@@ -207,16 +242,21 @@ export class KubernetesJob implements QueuedJob {
     });
   }
 
-  private connect(pod: string, container: string): Failure | undefined {
-    const { ending, hasAnswered } = this.link ?? {};
-    if (this.link && ending === undefined) return undefined;
+  private connect({ metadata: { name: pod, annotations }, spec }: Resource): Failure | undefined {
+    const index = Number(annotations?.[INDEX_ANNOTATION] ?? 0);
+    const { ending, hasAnswered } = this.links.get(index) ?? {};
+    if (this.links.has(index) && ending === undefined) return undefined;
     if (/forbidden|denied the request/i.test(`${ending}`))
       throw new InputError(
         `kubectl exec may not reach the pod ${pod} (${ending}); ${ROLE_REMEDY}, and allow exec there`,
       );
     if (hasAnswered) this.silentAt = undefined;
     const lost = ending === undefined || hasAnswered ? undefined : this.outOfTouch(ending);
-    if (!lost && !this.cancelled) this.link = new Link(this.mailbox, this.cluster.kubectl, pod, container);
+    if (!lost && !this.cancelled)
+      this.links.set(
+        index,
+        new Link(this.mailbox, this.cluster.kubectl, pod, `${spec.containers?.[0]?.name}`),
+      );
     return lost;
   }
 
@@ -231,10 +271,6 @@ export class KubernetesJob implements QueuedJob {
     if (silentMs > QUIET_MS)
       this.tell(`${this.sentence(lapse)} A trial that has begun goes on.`, lapse.remedy);
     return silentMs > SILENCE_LIMIT_MS ? this.conclude(lapse) : undefined;
-  }
-
-  private gpus(): number {
-    return gpusOf(this.mailbox.request()?.setup ?? {});
   }
 
   private sentence({ what, remedy }: Trouble): string {
@@ -253,6 +289,11 @@ export class KubernetesJob implements QueuedJob {
     if (!this.told.has(about)) this.cluster.notify?.(text);
     this.told.add(about);
   }
+}
+
+function isRunning({ spec, status }: Resource): boolean {
+  const container = spec.containers?.[0]?.name;
+  return status?.containerStatuses?.some(({ name, state }) => name === container && state?.running) ?? false;
 }
 
 /** Where the kernel kills only the largest process, the container lives on and the cluster reports nothing. */

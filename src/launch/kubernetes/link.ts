@@ -25,6 +25,7 @@ export class Link {
   hasAnswered = false;
   /** What could not be written on this host. */
   fault: unknown;
+  private needsCode = false;
   private readonly child;
   private readonly held = new Set<string>();
   /** How much of each log has come, kept on disk for a resumed run. */
@@ -67,10 +68,15 @@ export class Link {
     });
   }
 
-  /** Sends the requests that the pod lacks. */
-  push(): void {
+  /** Sends what the pod lacks. Its runner starts when its code is there, so that goes last, and only if it `mayStart`. */
+  push(mayStart: boolean): void {
     if (!this.hasAnswered) return;
+    this.put("job.json");
     for (const number of range(1, this.mailbox.asked() + 1)) this.put(`request-${number}.json`);
+    if (this.mailbox.invitation()) this.put("invitation.json");
+    if (!this.needsCode || !mayStart) return;
+    this.needsCode = false;
+    this.send({ code: archivedRunner() });
   }
 
   close(): void {
@@ -93,10 +99,7 @@ export class Link {
     if ("holds" in message) {
       for (const path of message.holds) this.held.add(path);
       this.hasAnswered = true;
-      this.put("job.json");
-      this.push();
-      // The runner starts when its code is there, so that goes last.
-      if (!message.hasCode) this.send({ code: archivedRunner() });
+      this.needsCode = !message.hasCode;
       this.send({ received: this.received });
       return;
     }
@@ -111,6 +114,7 @@ export class Link {
       !existsSync(this.mailbox.path)
     )
       return;
+    this.held.add(path);
     const [target, data] = [join(this.mailbox.directory, path), Buffer.from(message.data, "base64")];
     if (end === undefined) {
       replaceFile(target, data.toString(), { durable: false });

@@ -1,4 +1,4 @@
-/** Runs each cell as a Kubernetes Job, in whose pod a runner starts the server and sends it load. */
+/** Runs each cell as a Kubernetes Job of one pod to each of its nodes. In the first, a runner starts the server and sends it load. */
 
 import { fieldAt, listAt } from "../../deployment/yaml-field.js";
 import { InputError } from "../../domain/errors.js";
@@ -45,8 +45,7 @@ export async function kubernetesMeasurer(
     {
       kind: "kubernetes",
       attach: (mailbox) => new KubernetesJob(mailbox, cluster),
-      submit: (job, cell, signal) =>
-        job.submit(jobSpec(template, engine, cell, job.mailbox, !unready), signal),
+      submit: (job, wanted, signal) => job.submit(jobSpec(template, wanted, job.mailbox, !unready), signal),
     },
   );
 }

@@ -17,8 +17,17 @@ interface ContainerStatus {
 /** A Job or a pod, as far as it is read here. */
 export interface Resource {
   readonly kind: string;
-  readonly metadata: { readonly name: string; readonly deletionTimestamp?: string };
-  readonly spec: { readonly suspend?: boolean; readonly nodeName?: string; containers?: { name: string }[] };
+  readonly metadata: {
+    readonly name: string;
+    readonly deletionTimestamp?: string;
+    readonly annotations?: Readonly<Record<string, string>>;
+  };
+  readonly spec: {
+    readonly suspend?: boolean;
+    readonly completions?: number;
+    readonly nodeName?: string;
+    containers?: { name: string }[];
+  };
   readonly status?: Reason & {
     readonly phase?: string;
     readonly failed?: number;
@@ -60,7 +69,25 @@ const CONTROL_PLANE = /node-role\.kubernetes\.io\/(?:control-plane|master)/;
 const DISTURBED = "if that keeps happening, give trials a launcher.priority_class or steadier nodes";
 
 /** Undefined while the Job may still give a result. */
-export function endingOf(job: Resource | undefined, pod: Resource | undefined): Trouble | undefined {
+export function endingOf(job: Resource | undefined, pods: readonly Resource[]): Trouble | undefined {
+  // When one pod fails, the others are deleted, or exit with 0 once they have lost it.
+  const endings = ({ status }: Resource) =>
+    status?.containerStatuses?.flatMap(({ state }) => state?.terminated ?? []) ?? [];
+  const signs = [
+    (pod: Resource) => endings(pod).some(({ reason }) => reason === "OOMKilled"),
+    (pod: Resource) => pod.status?.reason === "Evicted" || conditionOf(pod, "DisruptionTarget"),
+    (pod: Resource) => pod.status?.phase === "Failed" && !pod.metadata.deletionTimestamp,
+    (pod: Resource) => pod.metadata.deletionTimestamp,
+    (pod: Resource) => endings(pod).some(({ exitCode }) => exitCode !== 0),
+  ];
+  const first = signs.map((shows) => pods.find(shows)).find(Boolean);
+  if (first) return podEndingOf(job, first);
+  // A pod that has failed and is no longer listed was deleted.
+  if (job?.status?.failed || pods.length === 0) return podEndingOf(job, undefined);
+  return pods.map((pod) => podEndingOf(job, pod)).find(Boolean);
+}
+
+function podEndingOf(job: Resource | undefined, pod: Resource | undefined): Trouble | undefined {
   const containers = [
     ...(pod?.status?.initContainerStatuses ?? []),
     ...(pod?.status?.containerStatuses ?? []),
@@ -129,7 +156,7 @@ export function delayOf(
       /^Error creating: (?:pods "[^"]*" is forbidden: )?/,
       "",
     );
-    return refusal === undefined ? undefined : refusalOf(refusal);
+    return refusal === undefined ? undefined : refusalOf(refusal, job.spec.completions ?? 1);
   }
   const unplaced = conditionOf(pod, "PodScheduled", "False");
   if (unplaced?.reason === "SchedulingGated")
@@ -191,7 +218,8 @@ function unschedulable(message: string): Trouble {
   const hasNoRoom =
     lackingGpus > 0 && lackingGpus + barred >= Number(/^0\/(\d+) nodes/.exec(message)?.[1] ?? 0);
   const remedies = [
-    hasNoRoom && "free or add a node with enough GPUs, or lower tp, pp, dp, --gpus or --parallel",
+    hasNoRoom &&
+      "free or add a node with enough GPUs, or lower tp, pp, dp, --gpus, --gpus-per-node or --parallel",
     !hasNoRoom && /Insufficient (?!\S*gpu)/.test(message) && "lower the pod template's requests",
     nodesWhere((reason) => /taint/.test(reason)) > controlPlane &&
       "add tolerations for the GPU nodes to the pod template",
@@ -206,7 +234,7 @@ function unschedulable(message: string): Trouble {
   };
 }
 
-function refusalOf(message: string): Trouble {
+function refusalOf(message: string, pods: number): Trouble {
   const [, requested, limited] =
     /exceeded quota:.*requested: (\S+), used: .*limited: (\S+)/.exec(message) ?? [];
   if (requested === undefined || limited === undefined) {
@@ -222,7 +250,7 @@ function refusalOf(message: string): Trouble {
   const amounts = (list: string) => Object.fromEntries(list.split(",").map((entry) => entry.split("=")));
   const limits = amounts(limited);
   const isOver = Object.entries(amounts(requested)).some(
-    ([name, n]) => GPU_RESOURCE.test(name) && Number(n) > Number(limits[name]),
+    ([name, n]) => GPU_RESOURCE.test(name) && pods * Number(n) > Number(limits[name]),
   );
   const what = `is over the namespace's quota${quoted(message)}`;
   return isOver

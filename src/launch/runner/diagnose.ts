@@ -59,6 +59,11 @@ export function diagnose(what: string, lines: readonly string[], otherwise: Find
   );
 }
 
+/** Whether a log says why its process failed, and not just that it did. */
+export function namesCause(lines: readonly string[]): boolean {
+  return troubleIn(lines).evidence.some((line) => SYMPTOMS.some(([pattern]) => pattern.test(line)));
+}
+
 export function diagnoseExit(
   exit: Exit,
   when: "before it was ready" | "under load",
@@ -88,5 +93,5 @@ function meaningOf({ code, signal }: Exit, wasReady: boolean): Finding {
     return badFlags("The command must stay in the foreground; remove --detach or the like.");
   if (code === undefined)
     return badFlags("Install the engine where the server runs, or correct engine.command.");
-  return crash("See server.log, or a pair's logs, in the trial's folder.");
+  return crash("See its log in the trial's folder.");
 }

@@ -4,6 +4,7 @@
  */
 import { availableParallelism } from "node:os";
 import { matchCard } from "../../catalog/gpus.js";
+import type { Spread } from "../../catalog/nodes.js";
 import type { Failure } from "../../domain/measurer.js";
 import { counted } from "../../domain/phrases.js";
 import { gpusOf, type Setup } from "../../domain/point.js";
@@ -25,10 +26,11 @@ export const TO_SHARE = "To measure beside it all the same, set trial.allow_busy
 
 /**
  * The processes that each keep a core busy: a worker to each GPU, an API server and a loop to each scheduler, a pair's
- * router, and the load generator.
+ * router, and the load generator. Of a cell that spans nodes, they are the head's, which has all the API servers.
  */
-export function coresFor(cell: Setup): number {
-  return gpusOf(cell) + 2 * schedulersOf(cell) + Number(isPair(cell)) + 1;
+export function coresFor(cell: Setup, spread?: Spread): number {
+  const [gpus, schedulers] = [spread?.gpusEach ?? gpusOf(cell), schedulersOf(cell)];
+  return gpus + schedulers + Math.ceil(schedulers / (spread?.nodes ?? 1)) + Number(isPair(cell)) + 1;
 }
 
 /** Too few cores only make a server slower, and may be all that production has, so they do not stop a launch. */
@@ -64,14 +66,19 @@ export async function settledCards(
   return cards;
 }
 
+export interface Hardware {
+  readonly failure?: Failure;
+  readonly warnings: readonly string[];
+}
+
 /** A failure is never the cell's, and another attempt may get another node. Nothing is checked where nvidia-smi shows no GPU. */
 export async function checkHardware(
-  { engine, cell, devices, trial }: Job,
+  { engine, cell, spread, devices, trial }: Job,
   signal: AbortSignal,
-): Promise<{ failure?: Failure; warnings: string[] }> {
+): Promise<Hardware> {
   if (findsOwnGpus(engine)) return { warnings: [] };
   const { ids } = devices ?? statedDevices({ ...process.env, ...engineEnv(engine, process.env) }) ?? {};
-  const own = (visible: readonly Card[]) => visible.slice(0, gpusOf(cell));
+  const own = (visible: readonly Card[]) => visible.slice(0, spread?.gpusEach ?? gpusOf(cell));
   const isFree = (visible: readonly Card[]) => trial?.allow_busy_gpus || describeUse(own(visible)) === "";
   const cards = own(await settledCards(ids, isFree, signal));
   if (cards.length === 0) return { warnings: [] };
@@ -93,7 +100,7 @@ export async function checkHardware(
     use && `${use}, so these results are those of a shared GPU.`,
     edition &&
       `The GPU ${cell.gpu} is an ${edition.name} here; give that name as gpu, so that estimates use its figures.`,
-    coreShortage(coresFor(cell)),
+    coreShortage(coresFor(cell, spread)),
   ];
   return { warnings: warnings.flatMap((warning) => warning || []) };
 }

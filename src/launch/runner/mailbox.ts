@@ -5,6 +5,7 @@
  *   job.json                          the tuner: what to launch
  *   request-N.json, result-N.json     the Nth trial on this server, and the runner's answer
  *   claimed/                          the runner: no other may serve this mailbox
+ *   invitation.json                   the head's runner, in a cell that spans nodes: where the other runners find it
  *   progress.json                     the runner: how far it is, and which processes are the server's
  */
 
@@ -23,6 +24,7 @@ import {
 import { dirname, join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { attempt } from "es-toolkit";
+import type { Spread } from "../../catalog/nodes.js";
 import type { OnPhase, Outcome, Phase, Trial } from "../../domain/measurer.js";
 import type { Setup } from "../../domain/point.js";
 import type { Context } from "../../domain/study-context.js";
@@ -37,6 +39,8 @@ export interface Job {
   readonly launcher: "local" | "slurm" | "kubernetes";
   readonly engine: EngineConfig;
   readonly cell: Setup;
+  /** Where the cell spans nodes. Each of them has a runner. */
+  readonly spread?: Spread;
   /** For sizing what the cell leaves to its command. */
   readonly context?: Context;
   readonly workload: Workload;
@@ -54,6 +58,30 @@ export interface Site extends Placement {
   readonly name: string;
   /** Which member of a pair it is. */
   readonly part?: string;
+  /** In a cell that spans nodes. */
+  readonly node?: SiteNode;
+}
+
+export interface ClusterNode {
+  /** The head is 0. */
+  readonly index: number;
+  /** As the scheduler knows it. */
+  readonly name: string;
+  /** By which the other nodes reach it. */
+  readonly address: string;
+}
+
+export interface SiteNode extends ClusterNode {
+  /** Among the nodes of its part. Only rank 0 serves HTTP. */
+  readonly rank: number;
+  /** Where the other ranks meet rank 0. */
+  readonly port?: number;
+}
+
+export interface Invitation {
+  readonly host: string;
+  readonly port: number;
+  readonly token: string;
 }
 
 export interface Progress {
@@ -117,6 +145,14 @@ export class Mailbox {
   /** True for the first runner to ask, and for no other. */
   claim(): boolean {
     return mkdirSync(join(this.path, "claimed"), { recursive: true }) !== undefined;
+  }
+
+  invitation(): Invitation | undefined {
+    return this.read("invitation");
+  }
+
+  invite(invitation: Invitation): void {
+    this.write("invitation", invitation);
   }
 
   progress(): Progress | undefined {

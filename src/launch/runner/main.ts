@@ -2,13 +2,16 @@
  * The runner: `node main.js RUN_DIRECTORY NAME`. It starts one server, measures the trials that its mailbox asks
  * for, and stops the server. Being a process of its own, its timings do not suffer from the tuner's model fitting,
  * it can run on a Slurm node, and it is the watchdog that stops a local server when the tuner is killed.
+ * A cell that spans nodes has a runner on each. The head's serves the mailbox, and the others follow it.
  */
 
 import { codeOf, messageOf } from "../../domain/errors.js";
 import { redact, secretsOf } from "../../io/secrets.js";
 import { writeError } from "../../io/write-files.js";
+import { follow } from "./follow.js";
 import { LiveServer } from "./live-server.js";
 import { type Job, Mailbox } from "./mailbox.js";
+import { ownNode } from "./peer.js";
 import { withPodCache } from "./pod-cache.js";
 import { waitFor } from "./wait.js";
 
@@ -36,8 +39,9 @@ async function serve(mailbox: Mailbox, job: Job, server: LiveServer, signal: Abo
 async function run(mailbox: Mailbox): Promise<void> {
   const job = mailbox.job();
   if (!job) throw new Error(`cannot read ${mailbox.path}; the run directory must be on a shared file system`);
+  const isHead = !job.spread || ownNode().index === 0;
   // A submission that timed out may have reached Slurm all the same, and then there are two jobs.
-  if (!mailbox.claim()) return;
+  if (isHead && !mailbox.claim()) return;
   const ending = new AbortController();
   const end = () => ending.abort();
   for (const signal of ["SIGTERM", "SIGINT", "SIGHUP"]) process.on(signal, end);
@@ -54,7 +58,9 @@ async function run(mailbox: Mailbox): Promise<void> {
     end();
   };
   process.on("uncaughtException", complain);
-  const server = new LiveServer(mailbox, withPodCache(job, mailbox.request(1)), secrets);
+  const cached = withPodCache(job, mailbox.request(1));
+  if (!isHead) return follow(mailbox, cached, secrets, ending.signal).catch(complain);
+  const server = new LiveServer(mailbox, cached, secrets);
   await serve(mailbox, job, server, ending.signal).catch(complain);
   await server.stop().catch(complain);
 }

@@ -3,14 +3,16 @@ import { join } from "node:path";
 import { durationMs } from "../../domain/duration.js";
 import type { Failure } from "../../domain/measurer.js";
 import { shellLine } from "../../domain/phrases.js";
-import { type Finding, PORT_TAKEN } from "../../engines/symptoms.js";
+import { crash, type Finding, PORT_TAKEN } from "../../engines/symptoms.js";
 import { redact } from "../../io/secrets.js";
 import { diagnose, diagnoseExit, failure } from "./diagnose.js";
 import { type EngineProcess, spawnEngine, stopEngine } from "./engine-process.js";
+import type { Follower } from "./followers.js";
 import type { Job } from "./mailbox.js";
 import { holdsPort, isHealthy } from "./port.js";
 import { ServerLog } from "./server-log.js";
 import type { Placed } from "./sites.js";
+import { isFatal } from "./tracebacks.js";
 import { waitFor } from "./wait.js";
 
 /** A cold start downloads the weights and compiles kernels. Waiting costs nothing when the server dies instead. */
@@ -26,22 +28,37 @@ export class Member {
   readonly process: EngineProcess;
   /** What it said until it was ready, or failed. */
   startupLines: readonly string[] = [];
+  /** Aborts when it has failed, with that moment as its reason. */
+  readonly failed: AbortSignal;
+  /** It answers HTTP, which the other ranks of a server that spans nodes do not. */
+  readonly serves: boolean;
   private readonly subject: string;
+  private readonly logName: string;
 
-  /** Spawns it, with its log in `folder`. */
+  /** Spawns it, unless the `follower` on another node has. Its log goes in `folder`. */
   constructor(
     readonly placed: Placed,
     private readonly job: Job,
     private readonly secrets: readonly string[],
     folder: string,
+    private readonly follower?: Follower,
   ) {
-    const { host, port, part } = placed.site;
-    this.url = `http://${host}:${port}`;
-    this.subject =
+    const { host, reachedAt = host, port, part, node } = placed.site;
+    this.url = `http://${reachedAt}:${port}`;
+    this.serves = !node?.rank;
+    const who =
       part === undefined ? "The server" : placed.role === "router" ? "The router" : `The worker ${part}`;
-    this.log = new ServerLog(secrets);
-    this.log.turnTo(join(folder, part ? `${part}.startup.log` : "startup.log"));
-    this.process = spawnEngine(placed, job.cwd, this.log);
+    this.subject = node ? `${who} on node ${node.index} (${node.name})` : who;
+    this.logName = `${part ?? "server"}${node?.rank ? `.node-${node.index}` : ""}`;
+    // A rank whose worker has failed may live on, while the other nodes wait for it.
+    const fatal = new AbortController();
+    this.log = new ServerLog(
+      secrets,
+      (lines) => node && lines.some(isFatal) && fatal.abort(performance.now()),
+    );
+    this.log.turnTo(join(folder, this.logName === "server" ? "startup.log" : `${this.logName}.startup.log`));
+    this.process = follower?.attach(placed, this.log) ?? spawnEngine(placed, job.cwd, this.log);
+    this.failed = AbortSignal.any([this.process.died, fatal.signal]);
   }
 
   /** For a shell, with secrets by reference. */
@@ -52,7 +69,7 @@ export class Member {
   }
 
   logTo(folder: string): void {
-    this.log.turnTo(join(folder, `${this.placed.site.part ?? "server"}.log`), this.startupLines);
+    this.log.turnTo(join(folder, `${this.logName}.log`), this.startupLines);
   }
 
   /** Undefined once it is ready. `onPoll` is called all through the wait. */
@@ -70,7 +87,7 @@ export class Member {
       )
         return undefined;
       // With a stop command the listener may be in a container, where it cannot be recognised.
-      return engine.stop || holdsPort(this.process.processes(), port) ? "ready" : "stranger";
+      return engine.stop || this.follower || holdsPort(this.process.processes(), port) ? "ready" : "stranger";
     };
     const state = await waitFor(look, { everyMs: POLL_MS, timeoutMs, signal });
     if (died.aborted) return this.diagnoseExit("before it was ready");
@@ -96,6 +113,9 @@ export class Member {
   }
 
   async diagnoseExit(when: "before it was ready" | "under load"): Promise<Failure> {
+    // It was still running when its log told of the fault, so its exit may be the runner's doing.
+    if (this.failed.reason !== this.process.died.reason)
+      return this.diagnose(`failed ${when}`, crash("See its log in the trial's folder."));
     return diagnoseExit(await this.process.exit, when, this.log.recent(), this.subject);
   }
 
@@ -106,7 +126,9 @@ export class Member {
   }
 
   async stop(): Promise<void> {
-    const problem = await stopEngine(this.job, this.placed.site, this.process.processes());
+    await this.follower?.order({ to: "stop" });
+    const problem =
+      !this.follower && (await stopEngine(this.job, this.placed.site, this.process.processes()));
     if (problem) console.error(redact(`${this.subject} may still be running: ${problem}.`, this.secrets));
     await this.log.flush();
   }

@@ -12,7 +12,10 @@ export class ServerLog {
   private lines: string[] = [];
   private file: WriteStream | undefined;
 
-  constructor(private readonly secrets: readonly string[]) {}
+  constructor(
+    private readonly secrets: readonly string[],
+    private readonly onLines?: (lines: readonly string[]) => void,
+  ) {}
 
   /** Whole lines only, so that a secret is never cut in two where redaction would miss it. */
   follow(stream: Readable): void {
@@ -32,6 +35,7 @@ export class ServerLog {
     if (!lines) return;
     this.write(lines);
     this.lines.push(...lines);
+    this.onLines?.(lines);
     if (this.lines.length > 2 * KEPT_LINES) this.lines = this.lines.slice(-KEPT_LINES);
   }
 

@@ -13,6 +13,8 @@ const IMPORT_FAILURE = /(?:ModuleNotFound|Import)Error/;
 
 export const withoutPrefix = (line: string): string => line.replace(PREFIX, "");
 
+export const isFatal = (line: string): boolean => ALL_ENGINES.some(({ log }) => log.fatal?.test(line));
+
 export interface Trouble {
   /** The lines that may name the cause. */
   readonly evidence: readonly string[];
@@ -21,7 +23,7 @@ export interface Trouble {
 }
 
 export function troubleIn(lines: readonly string[]): Trouble {
-  const fatalAt = lines.findIndex((line) => ALL_ENGINES.some(({ log }) => log.fatal?.test(line)));
+  const fatalAt = lines.findIndex(isFatal);
   // With no report of a fatal fault, whatever came before the last ordinary message was got over.
   const from = fatalAt >= 0 ? fatalAt : lines.findLastIndex((line) => /\bINFO\b/.test(line)) + 1;
   const texts = lines.map(withoutPrefix);

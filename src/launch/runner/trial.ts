@@ -57,7 +57,7 @@ async function measure(
   const { requests: wanted, ...asked } = trial;
   const workers = members.filter(({ placed }) => placed.role !== "router");
   const [front, server] = [members.at(-1), workers.at(-1)] as [Member, Member];
-  const config = withServersKey(job, server);
+  const config = withServersKey(job, workers[0] as Member);
   const { models, version, kvCapacityTokens, maxModelLen, maxBatch } = await probeServer(
     server.url,
     config,

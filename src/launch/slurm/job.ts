@@ -31,6 +31,9 @@ const NEVER_FITS =
   /PartitionConfig|PartitionNodeLimit|BadConstraints|Max(?:GRES|Cpu|Memory|Mem)Per(?:Job|Node)/;
 const HELD_AFTER_FAILURE = /launch.failed/;
 
+/** In a job of several nodes, these lines follow the one that tells the cause. */
+const SRUN_LINE = /^(?:srun: |slurmstepd\S*: error: \*\*\* STEP)/;
+
 const ENDINGS: Readonly<Record<string, string>> = {
   CANCELLED: "was cancelled from outside",
   PREEMPTED: "was preempted",
@@ -158,7 +161,7 @@ export class SlurmJob {
 
   private lost(what: string): Failure {
     const output = this.output();
-    const last = output.at(-1);
+    const last = output.findLast((line) => !SRUN_LINE.test(line)) ?? output[0];
     return failure("infrastructure", last ? `${what}. It last said: ${last}` : `${what}.`, output);
   }
 
@@ -194,6 +197,6 @@ function isGoing(sighting: Sighting): boolean {
 export function tooLarge(reason: string): Failure {
   return failure(
     "bad-flags",
-    `No node can give this cell what it asks for (${reason}). Lower tp, pp or dp, or change partition, time or sbatch_args (such as --cpus-per-task) under launcher.`,
+    `No node can give this cell what it asks for (${reason}). Lower tp, pp or dp, state --gpus-per-node, or change partition, time or sbatch_args (such as --cpus-per-task) under launcher.`,
   );
 }

@@ -1,4 +1,4 @@
-/** Runs each cell as a Slurm job, in which a runner starts the server and sends it load on the same node. */
+/** Runs each cell as a Slurm job, in which a runner starts the server and sends it load on the same node (the first, if there are several). */
 import type { Measurer } from "../../domain/measurer.js";
 import type { LauncherConfig } from "../../domain/study-schema.js";
 import { secretsOf } from "../../io/secrets.js";
@@ -10,15 +10,15 @@ import { checkLauncher, cpuArgs, jobScript, sbatchArgs } from "./job-script.js";
 import { Scheduler } from "./slurm-commands.js";
 
 export function slurmMeasurer(options: LiveOptions & { readonly launcher: LauncherConfig }): Measurer {
-  const { engine, trial = {}, cwd, launcher, notify } = options;
+  const { engine, trial = {}, launcher, notify } = options;
   checkLauncher(launcher, engine);
   const cluster = { scheduler: new Scheduler(), secrets: secretsOf(engine, trial, process.env), notify };
   return queuedMeasurer(options, {
     kind: "slurm",
     attach: (mailbox) => new SlurmJob(mailbox, cluster),
-    async submit({ mailbox }, cell, signal) {
-      const [args, script] = [sbatchArgs(launcher, cell, mailbox), jobScript(launcher, cwd, mailbox)];
-      const cpus = await cpuArgs(args, launcher, cell);
+    async submit({ mailbox }, job, signal) {
+      const [args, script] = [sbatchArgs(launcher, job, mailbox), jobScript(launcher, job, mailbox)];
+      const cpus = await cpuArgs(args, launcher, job);
       const submission = await cluster.scheduler.submit(mailbox.name, [...cpus, ...args], script, signal);
       if (submission.kind === "accepted") return undefined;
       if (submission.kind === "too-large") return tooLarge(submission.message);

@@ -4,7 +4,7 @@ import { omit } from "es-toolkit";
 import { contextFitOf } from "../../catalog/context-length.js";
 import { impliedKnobs } from "../../catalog/implied-knobs.js";
 import { modelOf } from "../../catalog/models.js";
-import { gpusPerNodeOf, whyOneNode } from "../../catalog/nodes.js";
+import { gpusPerNodeOf, spreadOf } from "../../catalog/nodes.js";
 import { InputError } from "../../domain/errors.js";
 import { knobsWhere } from "../../domain/knobs.js";
 import { counted, formatNumber, shellLine } from "../../domain/phrases.js";
@@ -18,7 +18,7 @@ import { UNKNOWN_DRAFT } from "../../engines/flags.js";
 import { variablesIn } from "../../engines/placeholders.js";
 import { type Process, processesOf, sharedMemoryGibOf } from "../../engines/processes.js";
 import { fixedKnobsOf, unknownColumns } from "../../engines/read-flags.js";
-import { DEFAULT_ENGINE, engineFor, engineKindOf, isTemplate } from "../../engines/registry.js";
+import { DEFAULT_ENGINE, engineFor, engineKindOf } from "../../engines/registry.js";
 import { joined } from "../words.js";
 import { choseCells, type Findings } from "./findings.js";
 import { addressVariableOf, launchesByNode } from "./node-commands.js";
@@ -68,27 +68,20 @@ function spelledOut(
   const isAlone = placed.length === 1;
   const processes =
     isAlone && !listens ? placed.map((one) => ({ ...one, ...launchOf(engine, setup) })) : placed;
-  const gpusPerNode = gpusPerNodeOf(setup, context);
-  // Where no flag divides the GPUs, as in a template, there are none to divide the server among nodes either.
-  const isSpread =
-    !isTemplate(engine.kind) &&
-    engineFor(engine.kind).gpusOf(setup) > gpusPerNode &&
-    !whyOneNode(engine.kind, setup);
-  const byNode = isSpread ? launchesByNode(engine, setup, gpusPerNode) : [processes];
+  const spread = spreadOf(engine, setup, gpusPerNodeOf(setup, context));
+  const byNode = spread ? launchesByNode(engine, setup, spread) : [processes];
   const addresses = byNode.map((_, node) => [addressVariableOf(node), `\${${addressVariableOf(node)}}`]);
-  const referring = isSpread
-    ? { ...engine, env: { ...engine.env, ...Object.fromEntries(addresses) } }
-    : engine;
+  const referring = spread ? { ...engine, env: { ...engine.env, ...Object.fromEntries(addresses) } } : engine;
   const joinedBy = (gap: string) => {
     const scripts = byNode.map((launches) => {
       const lines = launches.map((launch) => launchLine(launch, referring));
       return [...lines, ...(lines.length > 1 ? ["wait"] : [])].join(` &${gap}`);
     });
-    if (!isSpread) return scripts.join();
+    if (!spread) return scripts.join();
     const branches = scripts.map((script, node) => `${node}) ${script} ;;`);
     return [`case "\${NODE_RANK:?}" in`, ...branches, "esac"].join(gap);
   };
-  const launch = (isSpread ? byNode[0]?.at(-1) : processes.at(-1)) as Launch;
+  const launch = (spread ? byNode[0]?.at(-1) : processes.at(-1)) as Launch;
   return {
     engine,
     setup,
