@@ -7,6 +7,7 @@ import { once } from "node:events";
 import { appendFileSync, existsSync, writeFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
+import { joinRanks } from "./fake-ranks.mjs";
 import { startTestServer } from "./test-server.mjs";
 
 const HEADS = 32;
@@ -25,6 +26,10 @@ const texts = [
   "kv-tokens",
   "say",
   "answers",
+  "nnodes",
+  "node-rank",
+  "master-addr",
+  "master-port",
 ];
 const faults = [
   "crash-over",
@@ -35,6 +40,7 @@ const faults = [
   "last-words",
   "fail-once",
   "hold-while",
+  "rank-fails",
 ];
 const { values: flags, positionals } = parseArgs({
   strict: false,
@@ -73,6 +79,7 @@ const launch = {
   port: Number(flags.port),
   devices: env.CUDA_VISIBLE_DEVICES,
   sidePort: env.VLLM_NIXL_SIDE_CHANNEL_PORT,
+  address: env.VLLM_HOST_IP,
   note: env.NOTE,
   cwd: process.cwd(),
 };
@@ -92,6 +99,7 @@ if (flags["fail-once"] && !existsSync(`${env.FAKE_ENGINE_RECORD}.failed`)) {
   writeFileSync(`${env.FAKE_ENGINE_RECORD}.failed`, "");
   exitWith(flags["fail-once"]);
 }
+const step = flags.nnodes && (await joinRanks(flags));
 console.log(`INFO GPU KV cache size: ${flags["kv-tokens"] ?? "123,456"} tokens\n${flags.say ?? ""}`);
 
 const server = await startTestServer({
@@ -104,6 +112,7 @@ const server = await startTestServer({
   answers: flags.answers,
   tpotMs: Number(flags["tpot-ms"] ?? 1) / (SPEEDUPS[flags.answers] ?? 1),
   onRequest({ number, promptTokens }) {
+    step?.();
     // These two faults spare a cell whose tpot-ms is 20 or more, so that a search has a slower cell to fall back on.
     const isTight = server.options.tpotMs < 20;
     if (isTight && (promptTokens > flags["crash-over"] || server.stats.inFlight >= flags["crash-in-batch"]))

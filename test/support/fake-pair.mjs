@@ -46,6 +46,7 @@ const launch = {
   runner: process.ppid,
   workers: [],
   role,
+  host: flags.host,
   sidePort,
   devices: env.CUDA_VISIBLE_DEVICES,
 };
@@ -82,7 +83,7 @@ function prefill(body) {
   offered.add(id);
   const remote = {
     remote_engine_id: ENGINE_ID,
-    remote_host: "127.0.0.1",
+    remote_host: env.VLLM_NIXL_SIDE_CHANNEL_HOST ?? "127.0.0.1",
     remote_port: sidePort,
     remote_request_id: id,
   };
@@ -102,7 +103,7 @@ async function decode(body, tokens) {
     nixl: () => `http://${params.remote_host}:${params.remote_port}/kv/${params.remote_request_id}`,
     mooncake: () => `${params.remote_bootstrap_addr}/kv/${params.transfer_id}`,
   }[protocol]();
-  need(source.startsWith("http://127.0.0.1:"), "the prefill worker's host");
+  need(source.startsWith("http://127."), "the prefill worker's host");
   const { engine } = await (await fetch(source)).json();
   need(engine && (protocol === "sglang" || engine === params.remote_engine_id), "remote_engine_id");
   counts.received += tokens;
@@ -174,5 +175,5 @@ if (role === "prefill") {
     const isThere = offered.delete(id);
     counts.received += Number(isThere);
     return reply(response, isThere ? { engine: ENGINE_ID } : {});
-  }).listen(sidePort, "127.0.0.1");
+  }).listen(sidePort, flags.host);
 }

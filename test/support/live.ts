@@ -101,10 +101,14 @@ export async function measureOnce(measurer: Measurer, trial = trialOf(1)) {
 }
 
 /** A tuner in a process of its own that measures `trials` side by side, and then stays until it is killed. */
-export function doomedTuner(launcher: "local" | "slurm", options: object, trials = [trialOf(1)]) {
+export function doomedTuner(
+  launcher: "local" | "slurm" | "kubernetes",
+  options: object,
+  trials = [trialOf(1)],
+) {
   const script = `
     const [path, name, options, trials] = JSON.parse(process.argv[1]);
-    const measurer = (await import(path))[name](options);
+    const measurer = await (await import(path))[name](options);
     const { signal } = new AbortController();
     setInterval(() => {}, 1000);
     trials.map(async (trial) => (await measurer.open(trial.setup, signal)).measure(trial, signal));`;

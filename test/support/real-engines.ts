@@ -1,11 +1,11 @@
 /** Runs real engines and routers in a network namespace that has only loopback. */
-import { readdirSync, readlinkSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { attempt } from "es-toolkit";
 import { execa } from "execa";
 import { onTestFinished } from "vitest";
 import { ROOT, scratch } from "./cli.js";
 import { built, until } from "./live.js";
+import { processesBeside } from "./namespace.js";
 import { findTool } from "./tools.js";
 
 export const ENGINES = join(ROOT, ".tools/engines");
@@ -28,13 +28,7 @@ export async function isolated(env = {}) {
     isUp = true;
   });
   await until(() => isUp);
-  const namespaceOf = (pid) => attempt(() => readlinkSync(`/proc/${pid}/ns/net`))[1];
-  const namespace = namespaceOf(holder.pid);
-  /** The processes in the namespace, which can only be ones that the test started. */
-  const inside = () =>
-    readdirSync("/proc")
-      .map(Number)
-      .filter((pid) => pid > 0 && pid !== holder.pid && namespaceOf(pid) === namespace);
+  const inside = () => processesBeside(holder.pid);
   onTestFinished(async () => {
     for (const pid of inside()) attempt(() => process.kill(pid, "SIGKILL"));
     holder.stdin.end();

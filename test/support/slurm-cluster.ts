@@ -1,7 +1,9 @@
-/** A real Slurm of one node, private to a test: its own configuration, munge socket and ports, on loopback. */
+/**
+ * A real Slurm, private to a test, in a network namespace that has only loopback. Slurm's commands on PATH then run in
+ * that namespace, so they can reach no other cluster.
+ */
 import { type ChildProcess, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { lookup } from "node:dns/promises";
 import { once } from "node:events";
 import {
   chmodSync,
@@ -13,24 +15,55 @@ import {
   symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { hostname, tmpdir, userInfo } from "node:os";
-import { join } from "node:path";
+import { tmpdir, userInfo } from "node:os";
+import { delimiter, join } from "node:path";
+import { attempt } from "es-toolkit";
 import { execa } from "execa";
-import { freePort, until } from "./live.js";
+import { vi } from "vitest";
+import { shellLine } from "../../src/domain/phrases.js";
+import { until } from "./live.js";
+import { killSecondNode, processesBeside } from "./namespace.js";
 import { findTool } from "./tools.js";
 
-const [munged, slurmctld, slurmd, sbatch] = ["munged", "slurmctld", "slurmd", "sbatch"].map(findTool);
-export const hasSlurm = Boolean(munged && slurmctld && slurmd && sbatch);
+const COMMANDS = ["sbatch", "squeue", "scancel", "scontrol", "sinfo"];
+const [munged, slurmctld, slurmd, ip] = ["munged", "slurmctld", "slurmd", "ip"].map(findTool);
+export const hasSlurm = [
+  munged,
+  slurmctld,
+  slurmd,
+  ip,
+  ...["srun", "unshare", "nsenter"].map(findTool),
+].every(Boolean);
 
-/** Slurm hands out two pretend GPUs, and the partition `brief` allows jobs of one minute, and `generous` gives six CPUs with each GPU. */
+/**
+ * A node has two pretend GPUs, and only the partition `wide` has a second node. `brief` allows jobs of one minute, and
+ * `generous` gives six CPUs with each GPU.
+ */
 export async function startSlurm() {
   const folder = mkdtempSync(join(tmpdir(), "slurm-"));
   chmodSync(folder, 0o755);
   const path = (name: string) => join(folder, name);
-  const env = { SLURM_CONF: path("slurm.conf") };
-  const { host, address, prefix } = await loopbackHost();
-  const user = userInfo().username;
-  for (const name of ["state", "spool"]) mkdirSync(path(name));
+  const env = { SLURM_CONF: path("slurm.conf"), PATH: [path("bin"), process.env.PATH].join(delimiter) };
+  const { username: user, uid } = userInfo();
+  for (const name of ["state", "bin", "spool-node", "spool-second"]) mkdirSync(path(name));
+
+  // Slurm looks names up only on a host that has an address besides 127.0.0.1.
+  const setUp = `${ip} link set lo up && ${ip} address add 127.0.0.2/8 dev lo && hostname localhost && echo && exec cat`;
+  const rights = uid === 0 ? [] : ["--map-current-user", "--keep-caps"];
+  const holder = spawn("unshare", [...rights, "--net", "--uts", "sh", "-c", setUp]);
+  await once(holder.stdout, "data");
+  const enter = [
+    "nsenter",
+    `--target=${holder.pid}`,
+    "--net",
+    "--uts",
+    ...(uid === 0 ? [] : ["--user", "--preserve-credentials"]),
+  ];
+  for (const name of COMMANDS) {
+    // A job is in the namespace already.
+    const script = `#!/bin/sh\n[ -z "$SLURM_JOB_ID" ] || exec ${findTool(name)} "$@"\nexec ${shellLine(enter)} ${findTool(name)} "$@"\n`;
+    writeFileSync(path(`bin/${name}`), script, { mode: 0o755 });
+  }
   symlinkSync("/dev/null", path("gpu0"));
   symlinkSync("/dev/zero", path("gpu1"));
   writeFileSync(path("munge.key"), randomBytes(128), { mode: 0o600 });
@@ -38,17 +71,14 @@ export async function startSlurm() {
   writeFileSync(
     env.SLURM_CONF,
     `ClusterName=test
-SlurmctldHost=${host}(${address})
-SlurmctldPort=${await freePort()}
-SlurmdPort=${await freePort()}
-CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmctldHost=localhost(127.0.0.1)
 SlurmUser=${user}
 SlurmdUser=${user}
 AuthInfo=socket=${path("munge.socket")}
 StateSaveLocation=${path("state")}
-SlurmdSpoolDir=${path("spool")}
+SlurmdSpoolDir=${path("spool-%n")}
 SlurmctldPidFile=${path("slurmctld.pid")}
-SlurmdPidFile=${path("slurmd.pid")}
+SlurmdPidFile=${path("slurmd-%n.pid")}
 SlurmctldLogFile=${path("daemons.log")}
 SlurmdLogFile=${path("daemons.log")}
 ProctrackType=proctrack/linuxproc
@@ -62,9 +92,11 @@ SlurmdParameters=config_overrides
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
 ReturnToService=2
-MessageTimeout=4
+MessageTimeout=10
 GresTypes=gpu
-NodeName=node NodeHostname=${host} NodeAddr=${address} CPUs=16 Gres=gpu:2
+NodeName=node NodeHostname=localhost NodeAddr=127.0.0.3 Port=6818 CPUs=16 Gres=gpu:2
+NodeName=second NodeHostname=localhost NodeAddr=127.0.0.4 Port=6819 CPUs=16 Gres=gpu:2
+PartitionName=wide Nodes=node,second PriorityTier=1
 PartitionName=main Nodes=node Default=YES PriorityTier=1
 PartitionName=brief Nodes=node MaxTime=1 PriorityTier=1
 PartitionName=generous Nodes=node DefCpuPerGPU=6 PriorityTier=1
@@ -74,7 +106,7 @@ PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF
 
   const run = (program: string, ...args: string[]) => execa(program, args, { env, cwd: folder });
   const daemon = (...argv: string[]) => {
-    const [program, ...args] = [...prefix, ...argv];
+    const [program, ...args] = [...enter, ...argv];
     return spawn(program, args, { env: { ...process.env, ...env }, cwd: folder, stdio: "ignore" });
   };
   const end = async (child?: ChildProcess) => {
@@ -84,7 +116,7 @@ PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF
     await once(child, "exit");
   };
   const isUp = async () =>
-    /idle|mix|alloc/.test((await run("sinfo", "-h", "-o", "%t").catch((e) => e)).stdout);
+    (await run("sinfo", "-h", "-p", "wide", "-o", "%D %t").catch((e) => e)).stdout === "2 idle";
 
   /** The jobs that are still in the queue. */
   const jobs = async () => {
@@ -106,9 +138,11 @@ PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF
     ...Object.entries(mungeFiles).map(([flag, ending]) => `--${flag}=${path(`munge.${ending}`)}`),
   );
   let controller: ChildProcess | undefined;
-  let node: ChildProcess | undefined;
+  let nodes: ChildProcess[] = [];
   const stopDaemons = async () => {
-    for (const child of [node, controller, munge]) await end(child);
+    for (const child of [...nodes, controller, munge]) await end(child);
+    for (const pid of processesBeside(holder.pid)) attempt(() => process.kill(pid, "SIGKILL"));
+    await end(holder);
     rmSync(folder, { recursive: true, force: true });
   };
   const startController = () => {
@@ -117,7 +151,7 @@ PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF
   try {
     await until(() => existsSync(path("munge.socket")));
     startController();
-    node = daemon(slurmd as string, "-D", "-N", "node");
+    nodes = ["node", "second"].map((name) => daemon(slurmd as string, "-D", "-N", name));
     await until(isUp);
   } catch (cause) {
     const log = existsSync(path("daemons.log")) ? readFileSync(path("daemons.log"), "utf8") : "";
@@ -125,13 +159,22 @@ PartitionName=urgent Nodes=node PriorityTier=2 PreemptMode=OFF
     throw new Error(`Slurm did not start:\n${log}`, { cause });
   }
   const stop = () => clear().finally(stopDaemons);
-  return { env, run, jobs, clear, stop, startController, stopController: () => end(controller) };
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  const isDaemon = (pid: number) => [munge, controller, ...nodes].some((child) => child?.pid === pid);
+  return {
+    ...{ env, run, jobs, clear, stop, startController },
+    stopController: () => end(controller),
+    /** For the tests of cells that span nodes. */
+    nodes: {
+      leftovers: async () => [
+        ...(await jobs()),
+        ...processesBeside(holder.pid).filter((pid) => !isDaemon(pid) && !isSlurmsOwn(pid)),
+      ],
+      killNode: () => killSecondNode(holder.pid),
+      lost: /Node 1 \(second\) of the cell was lost|second: task 1: Killed/,
+    },
+  };
 }
 
-/** Slurm listens on the address of the host's name. Where that is not loopback, the daemons get a name of their own. */
-async function loopbackHost() {
-  const { address } = await lookup(hostname(), 4).catch(() => ({ address: "" }));
-  if (address.startsWith("127.")) return { host: hostname().split(".")[0], address, prefix: [] };
-  const prefix = ["unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "sh"];
-  return { host: "localhost", address: "127.0.0.1", prefix };
-}
+const isSlurmsOwn = (pid: number) =>
+  attempt(() => readFileSync(`/proc/${pid}/comm`, "utf8"))[1] === "slurmscriptd\n";

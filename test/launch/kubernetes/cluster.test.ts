@@ -3,7 +3,7 @@ import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:f
 import { join } from "node:path";
 import { execa } from "execa";
 import { afterEach, describe, expect, it, onTestFinished } from "vitest";
-import { stringify } from "yaml";
+import { parseAllDocuments, stringify } from "yaml";
 import { exportDeployment } from "../../../src/export/export.js";
 import { closed, findingsOf } from "../../report/findings.js";
 import { MAIN, scratch, tune, tuneJson } from "../../support/cli.js";
@@ -20,6 +20,7 @@ import {
   until,
   WORKLOAD,
 } from "../../support/live.js";
+import { testAcrossNodes } from "../across-nodes.js";
 
 const { kubernetesMeasurer } = await import(built("launch/kubernetes/measurer.js"));
 
@@ -319,6 +320,40 @@ describe.skipIf(!hasKubernetes)("a Kubernetes cluster", { timeout: 300_000 }, ()
     expect(readdirSync(directory)).not.toContain("servers");
   });
 
+  describe("a cell that spans nodes", () => {
+    const wideSiteOf = testAcrossNodes({ kind: "kubernetes" }, () => cluster.nodes);
+
+    it("starts in no pod while another has no node, and then fails alone", async () => {
+      const site = wideSiteOf();
+      site.options.launcher = { kind: "kubernetes", pending_timeout: "8s" };
+      site.options.context = { gpusPerNode: 4 };
+      expect(await site.once({ tp: 8 })).toMatchObject({
+        cause: "bad-flags",
+        message: expect.stringContaining("Insufficient nvidia.com/gpu"),
+      });
+      expect(site.launches()).toEqual([]);
+    });
+
+    it("takes turns with another, where there is room for only one", async () => {
+      const site = wideSiteOf();
+      const measurer = await site.open();
+      const outcomes = await Promise.all([1, 2].map((id) => measureOnce(measurer, trialOf(id, { tp: 4 }))));
+      expect(outcomes).toMatchObject([{ kind: "measured" }, { kind: "measured" }]);
+      await site.finish(measurer);
+    });
+
+    it("fails as out of memory when that is why its second pod was killed", async () => {
+      const site = wideSiteOf();
+      site.hold();
+      const outcome = site.once();
+      await until(() => site.launches().length === 2);
+      await admin(
+        "annotate pods --selector=batch.kubernetes.io/job-completion-index=1 test/out-of-memory=true",
+      );
+      expect(await outcome).toMatchObject({ cause: "out-of-memory" });
+    });
+  });
+
   it("accepts every shape of exported manifest", async () => {
     const pair = { prefill_workers: 1, decode_workers: 2 };
     const cells = [
@@ -335,10 +370,22 @@ describe.skipIf(!hasKubernetes)("a Kubernetes cluster", { timeout: 300_000 }, ()
         namespace: "serving",
       }),
     );
+    // A LeaderWorkerSet's two templates are of the type that a PodTemplate holds.
+    const builtIn = (document) =>
+      document.kind !== "LeaderWorkerSet"
+        ? document
+        : ["leader", "worker"].map((role) => ({
+            apiVersion: "v1",
+            kind: "PodTemplate",
+            metadata: { ...document.metadata, name: `${document.metadata.name}-${role}` },
+            template: document.spec.leaderWorkerTemplate[`${role}Template`],
+          }));
+    const documents = parseAllDocuments(files.join("---\n")).flatMap((document) => builtIn(document.toJS()));
     const created = await admin(
       "create --dry-run=server --validate=strict --warnings-as-errors --filename=-",
-      files.join("---\n"),
+      documents.map((document) => JSON.stringify(document)).join("\n"),
     );
-    expect(created.match(/^deployment/gm)).toHaveLength(1 + 1 + 2 + 2 + 1 + 6);
+    expect(created.match(/^deployment/gm)).toHaveLength(1 + 1 + 1 + 6);
+    expect(created.match(/^podtemplate/gm)).toHaveLength(2 + 2);
   });
 });

@@ -46,3 +46,14 @@ it("lifts a template's limit on /dev/shm only for a cell whose host cache lives 
   const limits = sizes.map((gib) => withSharedMemory(pod, container, gib).volumes[0].emptyDir.sizeLimit);
   expect(limits).toEqual(["2Gi", "2Gi", undefined, undefined]);
 });
+
+it.each([
+  [1, "stuck"],
+  [2, "too-large"],
+])("counts all %i pods of a Job against the quota", (completions, kind) => {
+  const gpus = (count) => `requests.nvidia.com/gpu=${count}`;
+  const message = `exceeded quota: gpus, requested: ${gpus(8)}, used: ${gpus(8)}, limited: ${gpus(12)}`;
+  expect(delayOf({ spec: { completions } }, undefined, [{ reason: "FailedCreate", message }]).kind).toBe(
+    kind,
+  );
+});

@@ -1,6 +1,6 @@
 import { chmodSync, cpSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, it, vi } from "vitest";
+import { afterAll, afterEach, beforeAll, describe, expect, it, vi } from "vitest";
 import {
   built,
   CELL,
@@ -16,10 +16,10 @@ import {
 import { fakeCards } from "../../support/nvidia-smi.js";
 import { hasSlurm, startSlurm } from "../../support/slurm-cluster.js";
 import { findTool } from "../../support/tools.js";
+import { testAcrossNodes } from "../across-nodes.js";
 
 const { slurmMeasurer } = await import(built("launch/slurm/measurer.js"));
 const measurerOf = (options: object) => closedAfterTest(slurmMeasurer(options));
-const { PATH } = process.env;
 
 /** Its servers are not ready until `release` is called, if `isHeld`. */
 function siteOf(launcher = {}, { isHeld = false, args = [] as string[] } = {}) {
@@ -50,10 +50,9 @@ describe.skipIf(!hasSlurm)("on a real Slurm", () => {
     slurm = await startSlurm();
   });
   afterAll(() => slurm?.stop());
-  beforeEach(() => void vi.stubEnv("SLURM_CONF", slurm.env.SLURM_CONF));
   afterEach(async () => {
     await slurm.clear();
-    vi.stubEnv("PATH", PATH);
+    vi.stubEnv("PATH", slurm.env.PATH);
   });
 
   /** Someone else's job. */
@@ -64,7 +63,7 @@ describe.skipIf(!hasSlurm)("on a real Slurm", () => {
   function wrap(folder: string, program: string, script: string) {
     writeFileSync(join(folder, program), `#!/bin/sh\nREAL='${findTool(program)}'\n${script}\n`);
     chmodSync(join(folder, program), 0o755);
-    vi.stubEnv("PATH", `${folder}${delimiter}${PATH}`);
+    vi.stubEnv("PATH", `${folder}${delimiter}${slurm.env.PATH}`);
   }
 
   it.each([
@@ -201,6 +200,35 @@ describe.skipIf(!hasSlurm)("on a real Slurm", () => {
     const server = await measurerOf(site.options).open(CELL, never);
     expect(await server.measure(trialOf(1), never)).toMatchObject({ kind: "measured" });
     expect(await slurm.jobs()).toHaveLength(1);
+  });
+
+  describe("a cell that spans nodes", () => {
+    const wide = { kind: "slurm", partition: "wide" };
+    const wideSiteOf = testAcrossNodes(wide, () => slurm.nodes);
+
+    it("starts on neither node while one is taken, and then runs the set-up lines on both", async () => {
+      const other = await submit("--partition=wide", "--nodelist=second", "--gres=gpu:1");
+      const site = wideSiteOf();
+      const setup = ["export NOTE=$SLURMD_NODENAME:$SLURM_CPUS_ON_NODE"];
+      site.options.launcher = { ...wide, setup, gpu_request: "--gpus={gpus}" };
+      const outcome = site.once();
+      await until(async () => (await slurm.jobs()).some(({ state }) => state === "PENDING"));
+      expect(site.launches()).toEqual([]);
+      await slurm.run("scancel", other);
+      expect(await outcome).toMatchObject({ kind: "measured" });
+      const given = site.launches().map(({ note, devices }) => `${note} ${devices}`);
+      expect(given.sort()).toEqual(["node:5 0,1", "second:5 0,1"]);
+    });
+
+    it("starts on neither node if the set-up fails on one, and says what that one said", async () => {
+      const site = wideSiteOf();
+      site.options.launcher = { ...wide, setup: ['[ "$SLURM_NODEID" = 0 ] || source /no/such/venv'] };
+      expect(await site.once()).toMatchObject({
+        cause: "infrastructure",
+        message: expect.stringMatching(/launcher\.setup.*\/no\/such\/venv/),
+      });
+      expect(site.launches()).toEqual([]);
+    });
   });
 
   describe("after a SIGKILL of the tuner", () => {

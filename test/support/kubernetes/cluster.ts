@@ -12,6 +12,7 @@ import { afterAll, beforeAll, vi } from "vitest";
 import { shellLine } from "../../../src/domain/phrases.js";
 import { ROOT } from "../cli.js";
 import { jsonLines } from "../live.js";
+import { killSecondNode, processesBeside } from "../namespace.js";
 import { findTool } from "../tools.js";
 
 const PROGRAMS = join(ROOT, ".tools/kubernetes/bin");
@@ -27,12 +28,14 @@ export const hasKubernetes = [
 export function useCluster() {
   let folder = "";
   let plane: ReturnType<typeof spawn> | undefined;
+  let daemons: number[] = [];
   const admin = async (args: string | string[], input = "") => {
     const words = typeof args === "string" ? args.split(" ") : args;
     const kubeconfig = `--kubeconfig=${join(folder, "admin.json")}`;
     return (await execa(join(folder, "bin/kubectl"), [kubeconfig, ...words], { input })).stdout;
   };
   const list = async (what: string) => JSON.parse(await admin(`get ${what} --output=json`)).items;
+  const leftovers = () => list("jobs,pods --all-namespaces --selector=slotune/server");
   const addNamespace = async (name: string) => {
     await admin(`create namespace ${name}`);
     await admin(["apply", `--namespace=${name}`, `--filename=${join(ROOT, "configs/kubernetes-role.yaml")}`]);
@@ -53,6 +56,7 @@ export function useCluster() {
     });
     const [said] = await Promise.race([once(plane.stdout, "data"), once(plane, "exit")]);
     if (!`${said}`.startsWith("ready")) throw new Error("the control plane did not start");
+    daemons = processesBeside(plane.pid);
 
     const kubectl = [
       ...["nsenter", `--target=${plane.pid}`, "--user", "--net", "--preserve-credentials"],
@@ -87,7 +91,16 @@ export function useCluster() {
     list,
     addNamespace,
     /** The Jobs and pods of trials, in every namespace. */
-    leftovers: () => list("jobs,pods --all-namespaces --selector=slotune/server"),
+    leftovers,
+    /** For the tests of cells that span nodes. */
+    nodes: {
+      leftovers: async () => [
+        ...(await leftovers()),
+        ...processesBeside(plane.pid).filter((pid) => !daemons.includes(pid)),
+      ],
+      killNode: () => killSecondNode(plane.pid),
+      lost: /Job \S+ (?:had its container \S+ exit with code|had its pod deleted)|Node 1 \S+ of the cell was lost/,
+    },
     /** What the fake engine noted of each launch. */
     launches: () => jsonLines(join(folder, "launches.jsonl")),
     /** The first truthy answer, asking no faster than kubectl can be run. */

@@ -1,6 +1,7 @@
 /**
  * A node with no container runtime. A container is a local process with its own process and network namespaces,
  * an emptyDir is a folder, and an image is a few programs on PATH. It reports as a kubelet does, and serves `exec`.
+ * The pods of an Indexed Job must reach each other, so they share the cluster's loopback, and each has an address on it.
  */
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -13,6 +14,7 @@ import { fileURLToPath } from "node:url";
 import { WebSocketServer } from "ws";
 
 const NAME = "test-node";
+const INDEX = "batch.kubernetes.io/job-completion-index";
 const PORT = 10_250;
 const CAPACITY = { cpu: "64", memory: "256Gi", pods: "50", "nvidia.com/gpu": "4" };
 const FAKE_ENGINE = fileURLToPath(new URL("../fake-engine.mjs", import.meta.url));
@@ -31,7 +33,14 @@ export async function startNode(api, tls, folder) {
   );
   const imageOf = ({ image }) => images[/(node|vllm)[^/]*:(?!missing)/.exec(image)?.[1]];
 
-  async function runPod({ metadata: { name, namespace, uid }, spec }, pod) {
+  async function runPod({ metadata: { name, namespace, uid, annotations = {} }, spec }, pod) {
+    const index = annotations[INDEX];
+    const podIP = index && `127.0.1.${(pods.size % 250) + 1}`;
+    const fields = {
+      [`metadata.annotations['${INDEX}']`]: index,
+      "spec.nodeName": NAME,
+      "status.podIP": podIP,
+    };
     const path = `/api/v1/namespaces/${namespace}/pods/${name}`;
     const all = [...(spec.initContainers ?? []), ...spec.containers];
     const states = new Map(all.map((container) => [container, { waiting: { reason: "PodInitializing" } }]));
@@ -61,7 +70,7 @@ export async function startNode(api, tls, folder) {
         PATH: `${imageOf(container)}:/usr/bin:/bin`,
         FAKE_ENGINE_RECORD: join(folder, "launches.jsonl"),
       };
-      const missing = await readEnv(container, namespace, env);
+      const missing = await readEnv(container, namespace, env, fields);
       const unpulled = {
         reason: "ErrImagePull",
         message: `failed to resolve reference "${container.image}": not found`,
@@ -87,12 +96,12 @@ export async function startNode(api, tls, folder) {
       const argv = [...container.command, ...(container.args ?? [])].map(expanded).map(mounted);
       const isolated = [
         "--pid",
-        "--net",
+        ...(index ? [] : ["--net"]),
         "--mount-proc",
         "--kill-child",
         "sh",
         "-c",
-        'PATH=/usr/sbin:/sbin:$PATH ip link set lo up && exec "$@"',
+        'PATH=/usr/sbin:/sbin:$PATH ip link set lo up && mount -t tmpfs shm /dev/shm && exec "$@"',
         "sh",
       ];
       const child = spawn("unshare", [...isolated, ...argv], {
@@ -127,12 +136,12 @@ export async function startNode(api, tls, folder) {
   }
 
   /** Gives the reason to wait, if a secret is missing. */
-  async function readEnv(container, namespace, env) {
-    for (const { name, value, valueFrom: { secretKeyRef: ref } = {} } of container.env ?? []) {
+  async function readEnv(container, namespace, env, fields) {
+    for (const { name, value, valueFrom: { secretKeyRef: ref, fieldRef } = {} } of container.env ?? []) {
       const { data } = ref ? await call("GET", `/api/v1/namespaces/${namespace}/secrets/${ref.name}`) : {};
       if (ref && !data && !ref.optional)
         return { reason: "CreateContainerConfigError", message: `secret "${ref.name}" not found` };
-      env[name] = value ?? (data && atob(data[ref.key]));
+      env[name] = value ?? fields[fieldRef?.fieldPath] ?? (data && atob(data[ref.key]));
     }
   }
 
