@@ -50,7 +50,7 @@ export function candidatesAroundResults(run: ResolvedStudy, { study, imported }:
 /** The cells of `space`, and the baseline's. `build` holds what else their measurements will state. */
 export function candidatesIn(run: ResolvedStudy, known: Known, build: Point = {}): Candidates {
   const { study } = known;
-  const { space, settled } = spaceOf(run, known);
+  const { space, unset, settled } = spaceOf(run, known);
   const points = known.imported.map(({ point }) => point);
   const gpu = gpuNameOf(study);
   // In the spelling of the imported points, so that both count as one GPU.
@@ -63,7 +63,7 @@ export function candidatesIn(run: ResolvedStudy, known: Known, build: Point = {}
   const context = contextOf(study, run, run.modelConfig);
   // A template's command is the user's own, so no precision is implied in it.
   const impliesPrecision = !isTemplate(study.engine?.kind);
-  const own = allowed(baselineKnobs(Object.keys(space), run, study).map(asMeasured), run, study).map(
+  const own = allowed(baselineKnobs(Object.keys(space), unset, run, study).map(asMeasured), run, study).map(
     (cell) => (impliesPrecision ? atBaselinePrecision(cell, run.baseline ?? {}, context) : cell),
   );
   const [baseline] = allowed(own, run, study);
@@ -140,12 +140,13 @@ function nearestDefault(
 /** The baseline's values of the knobs that are searched. One that it leaves out has the engine's default. */
 function baselineKnobs(
   searched: readonly string[],
+  unset: Cell,
   { baseline, source }: ResolvedStudy,
   study: Study,
 ): Point[] {
   // A plan can simulate any cell, while trials need an engine to start it.
   if (!baseline || (source.measurer && !study.engine)) return [];
-  const values = { ...engineDefaults(study), ...namedAs(study.engine?.kind, baseline, searched) };
+  const values = { ...unset, ...engineDefaults(study), ...namedAs(study.engine?.kind, baseline, searched) };
   return [partOf(Object.fromEntries(searched.map((knob) => [knob, values[knob]])), "knob")];
 }
 

@@ -1,5 +1,5 @@
 /** The space that a study searches: its own, or else the default one, with `extra_space` added. */
-import { mapValues, uniqBy } from "es-toolkit";
+import { mapValues, pickBy, uniqBy } from "es-toolkit";
 import { knobOf } from "../domain/knobs.js";
 import { type Cell, cellOf, type Point, setupOf, type Value } from "../domain/point.js";
 import { checksAnswers, parseSlo } from "../domain/slo.js";
@@ -29,6 +29,8 @@ export interface StudySpace {
   readonly reasons: readonly Offer[];
   /** What could matter and is left out, with what would allow it. */
   readonly leftOut: readonly (Offer & { readonly needs: string })[];
+  /** The values that stand for leaving a flag out, of the knobs whose default the engine's table does not hold. */
+  readonly unset: Cell;
   settled(cell: Cell): Cell;
 }
 
@@ -57,10 +59,15 @@ export function spaceOf(run: ResolvedStudy, known: Pick<Known, "study" | "engine
     Object.keys(values).every((knob) => !(knob in space) && !ALWAYS_TUNED.includes(knob));
   const remedyFor = ({ values, needs }: Offer) =>
     study.space ? `add ${Object.keys(values)[0]} to space` : (needs ?? "");
+  const unknownDefaults = pickBy(
+    study.space ? {} : space,
+    (_, knob) => knobOf(`${knob}`)?.lossy ?? !knobOf(`${knob}`),
+  );
   return {
     space,
     reasons: study.space ? [] : offers.filter(({ needs }) => !needs),
     leftOut: offers.filter(isMissing).map((offer) => ({ ...offer, needs: remedyFor(offer) })),
+    unset: mapValues(unknownDefaults, (_, knob) => withoutKnob(String(knob), usual.offers)[0]),
     settled: study.space ? (cell) => cell : usual.settled,
   };
 }

@@ -81,7 +81,7 @@ describe("layouts and limits", () => {
 
   test("the share of memory joins where the cache is small and the release leaves memory unused", async () => {
     const on = (model, engine_version) => spaceFor({ model, set: { engine_version } });
-    expect((await on("Qwen/Qwen3-32B", "0.19.0")).gpu_memory_utilization).toEqual([0.95, "default"]);
+    expect((await on("Qwen/Qwen3-32B", "0.19.0")).gpu_memory_utilization).toEqual(["default", 0.95]);
     expect(await on("Qwen/Qwen3-32B", "0.35.0")).not.toHaveProperty("gpu_memory_utilization");
     expect(await on("Qwen/Qwen3-8B", "0.19.0")).not.toHaveProperty("gpu_memory_utilization");
   });
@@ -236,6 +236,24 @@ describe("what the user states", () => {
     expect(await spaceFor(changes)).not.toHaveProperty(knob);
   });
 
+  test.each(["vllm", "sglang"])(
+    "a baseline on %s is one of the space's cells, whatever it leaves out",
+    async (kind) => {
+      const study = {
+        ...{ model: "meta-llama/Llama-3.2-1B", engine: { kind }, slo: "ttft_p95<500,divergence<2%" },
+        extra_space: { attention_backend: ["triton"] },
+      };
+      const baseline = { tp: 2, max_num_seqs: 64 };
+      const [plain, withBaseline] = [await searched(study), await searched({ ...study, baseline })];
+      expect(withBaseline.reference).toMatchObject({
+        ...baseline,
+        quantization: "none",
+        attention_backend: "none",
+      });
+      expect(withBaseline.cells).toHaveLength(plain.cells.length);
+    },
+  );
+
   test("today's limits are tried against the engine's defaults", async () => {
     expect(await spaceFor({ baseline: "--max-num-seqs 4 --enforce-eager" })).toMatchObject({
       max_num_seqs: [4, 64, 256, 1024],
@@ -249,7 +267,7 @@ describe("what the user states", () => {
     [{ async_scheduling: [false] }, ["none", false]],
     [{ enforce_eager: true }, [false, true]],
     [{ pp: [2] }, [1, 2]],
-    [{ block_size: [32] }, [32, "default"]],
+    [{ block_size: [32] }, ["default", 32]],
     [{ kv_cache_dtype: ["fp8"] }, ["auto", "fp8"]],
     [{ kv_connector: ["lmcache"] }, ["none", "lmcache"]],
   ])("extra_space %j is tried against the default space's own cells", async (extra_space, values) => {

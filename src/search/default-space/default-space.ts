@@ -54,11 +54,11 @@ export function defaultSpace(givens: readonly Given[], isFixed: (knob: string) =
 
 const UNSPREAD = { enable_expert_parallel: false, enable_dp_attention: false };
 
-/** Numbers in ascending order, and any other values in the order in which they came. */
+/** Numbers in ascending order, after any other values in the order in which they came. */
 export function joined(a: readonly Value[] = [], b: readonly Value[] = []): Value[] {
   const all = union(a, b);
   const numbers = all.filter((value) => typeof value === "number").sort((x, y) => x - y);
-  return [...numbers, ...all.filter((value) => typeof value !== "number")];
+  return [...all.filter((value) => typeof value !== "number"), ...numbers];
 }
 
 /** A limit that today's server sets may be what holds it back, so the engine's default is tried against it. */

@@ -71,7 +71,7 @@ const dpAttention: Rule = (situation) => {
 
 /** The engine's default among `others`. */
 function around(usual: Value | undefined, others: readonly number[]): Value[] {
-  return typeof usual === "number" ? ascending([usual, ...others]) : [...ascending(others), ENGINE_DEFAULT];
+  return typeof usual === "number" ? ascending([usual, ...others]) : [ENGINE_DEFAULT, ...ascending(others)];
 }
 
 const sequences: Rule = ({ defaults: { max_num_seqs: usual }, largestCache }) => {
