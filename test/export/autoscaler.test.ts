@@ -4,7 +4,7 @@ import { ScaledObject } from "@kubernetes-models/keda/keda.sh/v1alpha1/ScaledObj
 import { range } from "d3-array";
 import { execa } from "execa";
 import { beforeAll, describe, expect, test } from "vitest";
-import { parse } from "yaml";
+import { parse, parseAllDocuments } from "yaml";
 import { findingsIn, reportOn } from "../../src/app/conclusion.js";
 import { exportRun } from "../../src/export/export.js";
 import { replayDemand } from "../../src/export/scaling-replay.js";
@@ -181,6 +181,16 @@ describe.skipIf(!PROMTOOL)("against a real Prometheus", () => {
       metadata: { namespace: "ml" },
       spec: { scaleTargetRef: { kind: "Deployment", name: "assistant" } },
     });
+  });
+
+  test("it scales the LeaderWorkerSet that a cell over several nodes is exported as", async () => {
+    const study = { demand: 80, gpus_per_node: 1 };
+    const { run } = await provenRun();
+    const { text } = await exportRun(await findingsIn(run, study), { format: "kubernetes" });
+    const servers = parseAllDocuments(text).map((document) => document.toJS());
+    const { apiVersion, kind, metadata } = servers.find((object) => object.kind === "LeaderWorkerSet");
+    const { spec } = parse((await exported(run, {}, study)).text);
+    expect(spec.scaleTargetRef).toEqual({ apiVersion, kind, name: metadata.name });
   });
 
   test("it does not replace the Deployment's own manifest", async () => {
