@@ -12,6 +12,7 @@ import { isNotNil, mapValues, minBy, once } from "es-toolkit";
 import { hasConnector } from "../domain/cell.js";
 import type { Load, Setup } from "../domain/point.js";
 import type { Context } from "../domain/study-context.js";
+import { engineTraitsOf } from "../engines/registry.js";
 import { cached } from "../math/cached.js";
 import { fitLeastSquares, sumOfSquares } from "../math/least-squares.js";
 import { clamp } from "../math/stats.js";
@@ -46,7 +47,9 @@ function serverOf(cell: Setup, context: Context) {
     readMs: (2 * model.activeParameters) / gpus / bytesPerMs,
     tokenMs: (2 * model.activeParameters) / gpus / (1e9 * worker.denseTflops),
     cacheMs: (worker.readBytesPerToken * length) / worker.ranks / bytesPerMs,
-    overheads: Number(cell.enforce_eager ?? false) + Number(hasConnector(cell)),
+    /** What the engine spends on each sequence of a step beyond the default one. */
+    engineMs: engineTraitsOf(cell).timings?.sequence_ms ?? 0,
+    overheads: Number(worker.eager) + Number(hasConnector(cell)),
     slots: cell.max_num_seqs ?? Infinity,
     /** The simulator always leaves room for one request, even where the catalog's estimate leaves none. */
     kvSlots: isKnown && cell.input_len && fitting > 1 ? fitting : undefined,
@@ -55,7 +58,16 @@ function serverOf(cell: Setup, context: Context) {
 
 function typicalOf({ fluid: { spread: _, efficiency, ...typical } }: Priors) {
   const cost = 1 / efficiency;
-  return { ...typical, read: cost, compute: cost, cache: cost, prefill: 1, kvEstimate: 1, guessed: 1 };
+  return {
+    ...typical,
+    read: cost,
+    compute: cost,
+    cache: cost,
+    prefill: 1,
+    engine: 1,
+    kvEstimate: 1,
+    guessed: 1,
+  };
 }
 
 /** The 8-norm, which rounds the corner enough for the fit to have a gradient. */
@@ -71,7 +83,8 @@ function stateAt(p: Parameters, server: Server, load: Load | undefined) {
   const serialMs = pace * p.serialMs * (1 + p.allReduce * Math.log2(gpus));
   const stepMs = pace * p.read * server.readMs + serialMs * (1 + p.overhead * server.overheads);
   const promptMs = pace * p.compute * server.tokenMs * inputLen;
-  const perSequenceMs = promptMs / outputLen + pace * p.cache * server.cacheMs + serialMs * p.perSequence;
+  const hostMs = serialMs * p.perSequence + p.engine * server.engineMs;
+  const perSequenceMs = promptMs / outputLen + pace * p.cache * server.cacheMs + hostMs;
   const kvSlots = p.kvEstimate * (server.kvSlots ?? (p.kvTokens * gpus) / (inputLen + outputLen));
   const slots = Math.max(1, Math.min(kvSlots, server.slots));
   const peakPerMs = slots / (outputLen * (stepMs + perSequenceMs * slots));

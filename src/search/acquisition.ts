@@ -14,6 +14,7 @@ import {
   chanceAbove,
   expectedExcess,
   type Posterior,
+  quantileOf,
   transformed,
   varianceOf,
 } from "../math/student-mixture.js";
@@ -128,13 +129,15 @@ export function acquirerFor(
     const [passChance, value] = [own.chanceAt(load), own.valuePosteriorAt(load)];
     const bar = barFor(cell) + (isIncumbent && !space ? TIE_SHARE : 0);
     const [price] = pricesAt(cell, loadValueOf(setup) ?? 1);
-    return priced(
-      cell,
-      setup,
-      passChance * chanceAbove(value, bar),
+    // A closed loop that passes against the odds is a fast one, and serves more too. So the gain lies halfway between
+    // that of independent outcomes, and that where only the fastest pass.
+    const cut = load?.kind === "rate" ? bar : Math.max(bar, quantileOf(value, 1 - passChance));
+    const [apart, together] = [
       passChance * expectedExcess(value, bar),
-      price,
-    );
+      expectedExcess(value, cut) + (cut - bar) * passChance,
+    ];
+    const gain = load?.kind === "rate" ? apart : (apart + together) / 2;
+    return priced(cell, setup, passChance * chanceAbove(value, bar), gain, price);
   };
 
   const ofBestLoad = (cell: Setup): Acquisition | undefined => {

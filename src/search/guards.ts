@@ -157,7 +157,9 @@ const stepUp: Guard = {
       const setup = top && amountOf(top) > 0 ? stepFrom(state, top) : undefined;
       if (!top || !setup) return [];
       const gain = measuredValue(state, top) + Math.log((loadValueOf(setup) ?? 0) / amountOf(top)) - passed;
-      return (gain > 0 && acquirer.valued(setup, stepUpChance, stepUpChance * gain)) || [];
+      const trial = gain > 0 ? acquirer.valued(setup, stepUpChance, stepUpChance * gain) : undefined;
+      // It is a long shot, so where no launch is at stake it waits for whatever the model finds worthwhile.
+      return trial ? { ...trial, worth: state.space ? trial.worth : Math.min(1, trial.worth) } : [];
     });
   },
 };
