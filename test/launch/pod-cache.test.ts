@@ -61,3 +61,26 @@ test.skipIf(!findTool("unshare"))(
     expect(JSON.parse(stdout)).toEqual([{ VLLM_CACHE_ROOT: join(volume, "slotune-vllm-cache-0") }, null]);
   },
 );
+
+test.skipIf(!findTool("unshare")).each([
+  ["to memory", 1, "mount -t tmpfs none", "model.safetensors", 0],
+  ["to a volume", 0, 'mount --bind "$0"', "model.safetensors", 0],
+  ["before the launch, as in an image", 0, "mount -t tmpfs none", "model.safetensors", 4e12],
+  ["without weights, as with --download-dir", 0, "mount -t tmpfs none", "tokenizer.json", 0],
+])("a model that was downloaded %s gives %i warnings", async (_, warnings, mount, file, launchedMs) => {
+  const home = scratch();
+  const snapshot = join(home, "hub/models--org--small/snapshots/9c92");
+  const script = `
+    import fs from "node:fs";
+    const { lostDownload } = await import(${JSON.stringify(built("launch/runner/pod-cache.js"))});
+    fs.mkdirSync("${snapshot}", { recursive: true });
+    for (const name of ["config.json", "${file}"]) fs.writeFileSync("${snapshot}/" + name, "");
+    const job = { launcher: "kubernetes", cell: { model: "org/small" } };
+    console.log(JSON.stringify(await lostDownload(job, new Date(${launchedMs}))));`;
+  const inMount = ["--map-root-user", "--mount", "sh", "-c", `${mount} "$0" && exec "$@"`, home];
+  const node = [process.execPath, "--input-type=module", "-e", script];
+  const { stdout } = await execa("unshare", [...inMount, ...node], { env: { HF_HOME: home } });
+  expect(JSON.parse(stdout)).toEqual(
+    Array(warnings).fill(expect.stringMatching(/org\/small again.*HF_HOME/)),
+  );
+});

@@ -17,6 +17,7 @@ import { installedRelease } from "./installed.js";
 import type { Job, Mailbox, Progress } from "./mailbox.js";
 import { Member } from "./member.js";
 import { ownNode } from "./peer.js";
+import { lostDownload } from "./pod-cache.js";
 import { identify } from "./processes.js";
 import { type Placed, placeCell, reserveSites } from "./sites.js";
 import { measureOn } from "./trial.js";
@@ -38,7 +39,7 @@ export class LiveServer {
   /** The cell's other nodes. */
   private others: readonly Joined[] = [];
   private startFailure: Failure | undefined;
-  /** What the check of the hardware found, for every point measured on it. */
+  /** What the launch found, for every point measured on it. */
   private warnings: readonly string[] = [];
   /** Goes with the first outcome. */
   private launch: Durations | undefined;
@@ -53,13 +54,13 @@ export class LiveServer {
 
   /** A failure to start is kept as the outcome of every trial. */
   async start(signal: AbortSignal): Promise<void> {
-    const startedAt = performance.now();
+    const [startedAt, date] = [performance.now(), new Date()];
     const hardware = await checkHardware(this.job, signal);
-    this.warnings = hardware.warnings;
     this.job = await withImpliedKnobs(this.job);
     const unfit = await this.gatherNodes(signal);
     this.startFailure = hardware.failure ?? unfit ?? (await this.startMembers(signal));
     if (this.startFailure) await this.stopMembers();
+    this.warnings = [...hardware.warnings, ...(await lostDownload(this.job, date))];
     for (const member of this.members) member.startupLines = [...member.log.recent()];
     const said = this.members.flatMap(({ startupLines }) => startupLines).join("\n");
     const compiled = ALL_ENGINES.some(({ log }) => log.compiled?.test(said));

@@ -1,18 +1,23 @@
 /**
  * Keeps an engine's compile cache from one pod to the next. On a host or a Slurm node it stays in the user's home
  * unaided, but a pod's home ends with the pod. So it goes to the volume where the server already keeps its downloads.
+ * Only the user can give a pod such a volume.
  */
-import { accessSync, constants, mkdirSync, readFileSync, statfsSync } from "node:fs";
+import { accessSync, constants, mkdirSync, readdirSync, readFileSync, statfsSync, statSync } from "node:fs";
 import { homedir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { attempt, maxBy } from "es-toolkit";
 import type { Trial } from "../../domain/measurer.js";
 import type { Environment } from "../../engines/placeholders.js";
 import { engineFor, isTemplate } from "../../engines/registry.js";
+import { cachedFile } from "../../io/hub.js";
 import type { Job } from "./mailbox.js";
 
 /** Production may share the volume, so the cache is used only while this much is free. */
 const LEAST_FREE_BYTES = 20 * 2 ** 30;
+const WEIGHTS = /\.(?:safetensors|bin|pt)$/;
+
+const readMountInfo = () => readFileSync("/proc/self/mountinfo", "utf8");
 
 /**
  * `first` is the trial that the pod is launched for. A proof starts as production's pod will, because a launch that
@@ -22,7 +27,7 @@ export function withPodCache(job: Job, first: Trial | undefined): Job {
   if (job.launcher !== "kubernetes" || first?.proof) return job;
   // A volume that cannot be written costs only a compilation.
   const [, env] = attempt(() => {
-    const cache = podCacheFor(job, process.env, readFileSync("/proc/self/mountinfo", "utf8"));
+    const cache = podCacheFor(job, process.env, readMountInfo());
     if (!cache) return undefined;
     const { bavail, bsize } = statfsSync(join(cache.path, ".."));
     if (bavail * bsize < LEAST_FREE_BYTES) return undefined;
@@ -46,6 +51,23 @@ export function podCacheFor({ engine }: Pick<Job, "engine">, inherited: Environm
     variable: cache.variable,
     path: join(downloads, `slotune-${cache.folder}-cache-${process.getuid?.()}`),
   };
+}
+
+/** A warning, if the server has downloaded its weights since `launchedAt` to a place that ends with its pod. */
+export async function lostDownload(
+  { launcher, cell }: Pick<Job, "launcher" | "cell">,
+  launchedAt: Date,
+): Promise<string[]> {
+  const config = launcher === "kubernetes" && (await cachedFile(cell.model ?? "", "config.json"));
+  if (!config) return [];
+  const folder = dirname(config);
+  const isNew = (name: string) => WEIGHTS.test(name) && statSync(join(folder, name)).mtime >= launchedAt;
+  const [, isLost] = attempt(() => readdirSync(folder).some(isNew) && !isLasting(folder, readMountInfo()));
+  if (!isLost) return [];
+  return [
+    `Each pod downloads ${cell.model} again while its GPUs wait. ` +
+      "To keep the weights and the compile cache, mount a volume at HF_HOME in the pod template.",
+  ];
 }
 
 /** Whether a path lies on a writable volume that outlives its pod. A mounted bucket does not count, as it may not rename files. */
