@@ -222,7 +222,11 @@ describe("a run directory", () => {
     const folder = scratch();
     cpSync(join(ROOT, "test/fixtures/run-format-1-live"), join(folder, "run"), { recursive: true });
     symlinkSync(join(ROOT, "test/support"), join(folder, "support"));
-    editManifest(folder, (manifest) => ({ ...manifest, study_folder: folder }));
+    editManifest(folder, ({ study, ...manifest }) => ({
+      ...manifest,
+      study: { ...study, trial: { ...study.trial, soak: "1s" } },
+      study_folder: folder,
+    }));
     const journal = lines(folder);
     const released = JSON.parse(readFileSync(join(folder, "run/recommendation.json"), "utf8"));
     const report = await tuneJson(folder, "report", "run");

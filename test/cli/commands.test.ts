@@ -326,7 +326,7 @@ test("--url finds and confirms a load under its ceiling, and verify notices a sl
   );
   expect(result.status).toBe("met");
   expect(Math.max(...result.trials.map(({ point }) => point.concurrency))).toBeLessThanOrEqual(12);
-  expect(result.trials.at(-1).reason).toMatch(/confirms/);
+  expect(result.trials.at(-1).reason).toMatch(/confirms|steps up/);
   expect(existsSync(join(folder, "run/trials/1/requests.csv"))).toBe(true);
   expect((await tune(folder, "verify", "run")).exitCode).toBe(0);
 

@@ -105,7 +105,11 @@ describe("a proxy that holds tokens back", () => {
   });
 
   test("can still meet a limit on the time to the first token", async () => {
-    const outcome = await measured(await serve({ buffered: true }), { ...options, slo: "ttft_p50<5s" });
+    const outcome = await measured(await serve({ buffered: true }), {
+      ...options,
+      requests: 10,
+      slo: "ttft_p50<5s",
+    });
     expect(resultOf(outcome, "ttft_p50<5s")).toBe("pass");
   });
 
