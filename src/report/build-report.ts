@@ -32,7 +32,7 @@ import { latencySection } from "./sections/latency.js";
 import { failuresSection, pointsSection, runnersUpSection } from "./sections/ranking.js";
 import { sinceSection } from "./sections/since.js";
 import { curvesSection, paretoSection } from "./sections/throughput.js";
-import { reproductionSection, trialsSection, warningsSection } from "./sections/trials.js";
+import { budgetBlocks, reproductionSection, trialsSection, warningsSection } from "./sections/trials.js";
 import { trustSection } from "./sections/trust.js";
 import { nextSection, unknownsSection } from "./sections/unknowns.js";
 import { versionCaveat, versionsSection } from "./sections/versions.js";
@@ -101,7 +101,7 @@ export function buildReport(findings: Findings): Report {
     notice: findings.source.words.notice ?? (findings.example ? EXAMPLE_NOTICE : undefined),
     caveats,
     answer: answerFacts(findings, comparison),
-    opening: openingOf(findings, { offers, sizing, limited, knobGains }),
+    opening: [...budgetBlocks(findings), ...openingOf(findings, { offers, sizing, limited, knobGains })],
     keyChart: latency?.keyChart,
     sections: sections.filter(isNotNil).filter(({ blocks }) => blocks.length > 0),
     footer: FOOTER,
