@@ -10,6 +10,7 @@ import { flagNameOf, splitFlags } from "../engines/flags.js";
 import { placeholdersIn } from "../engines/placeholders.js";
 import { fixedKnobsOf } from "../engines/read-flags.js";
 import {
+  DEFAULT_ENGINE,
   ENGINE_SPACES,
   engineFor,
   engineKindOf,
@@ -100,7 +101,7 @@ function defaultSpaceOf(
       base: setupOf({ ...completed(shared, study, run.scenario), ...run.scenario }),
       context: contextOf(study, run, run.modelConfig),
       engine: engineFor(kind),
-      engineSpace: ENGINE_SPACES[kind ?? "vllm"],
+      engineSpace: ENGINE_SPACES[kind ?? DEFAULT_ENGINE],
       workload: workloadFor(study, run.scenario, run.trace),
       slo,
       gpus: study.gpus ?? 1,

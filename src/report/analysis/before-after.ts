@@ -61,9 +61,9 @@ export function compareSides(before: Side, after: Side, slo: Slo, margin = DEFAU
   const changed = varyingKnobs([...earlier, ...later]).filter((knob) => !swept.includes(knob));
   // A trial that failed to start never learnt its version.
   const exactKey = (point: Point) => cellKey(omit(cellOf(point), [...changed, "engine_version"]));
-  const roomy = roomyCells([before, after], exactKey);
+  const underLimit = cellsUnderTheirLimit([before, after], exactKey);
   const sharedOf = (point: Point): Point =>
-    omit(cellOf(point), [...changed, ...(roomy.has(exactKey(point)) ? ["max_num_seqs"] : [])]);
+    omit(cellOf(point), [...changed, ...(underLimit.has(exactKey(point)) ? ["max_num_seqs"] : [])]);
   const keyOf = (point: Point) => exactKey(sharedOf(point));
   const [was, now] = [before, after].map(({ measurements }) =>
     group(measurements, ({ point }) => keyOf(point)),
@@ -104,7 +104,7 @@ export function compareSides(before: Side, after: Side, slo: Slo, margin = DEFAU
   const overall = capacity ? statusOf(capacity, margin, 1) : "unproven";
   const has = (status: ChangeStatus) => cells.some((cell) => cell.status === status);
   // An average must not hide a cell that looks to have lost the whole margin.
-  const isInDoubt = estimates.some(({ capacity: own }) => own.high < 0 && own.value < Math.log1p(-margin));
+  const mayHideLoss = estimates.some(({ capacity: own }) => own.high < 0 && own.value < Math.log1p(-margin));
   const { best, ties } = answerOf(before.measurements, slo, "throughput", keyOf);
   const missingBest =
     best && ![best, ...ties].some(({ cell }) => now?.has(cell)) ? sharedOf(best.point) : undefined;
@@ -114,7 +114,7 @@ export function compareSides(before: Side, after: Side, slo: Slo, margin = DEFAU
     status:
       has("worse") || overall === "worse"
         ? "worse"
-        : isInDoubt || missingBest
+        : mayHideLoss || missingBest
           ? "unproven"
           : !capacity && has("better")
             ? "better"
@@ -131,7 +131,7 @@ export function compareSides(before: Side, after: Side, slo: Slo, margin = DEFAU
  * Two searches pick by chance among limits on sequences that their loads never reach. These are the cells whose trials
  * all stayed clear of theirs: by Little's law, rate × time in the batch is the number of sequences.
  */
-function roomyCells(sides: readonly Side[], keyOf: (point: Point) => string): Set<string> {
+function cellsUnderTheirLimit(sides: readonly Side[], keyOf: (point: Point) => string): Set<string> {
   const isClear = ({ point, launch }: Measurement) => {
     const seconds = (Number(point.e2e_mean_ms) - Number(point.ttft_mean_ms)) / 1000;
     const running = Number(point.request_rate) * seconds;

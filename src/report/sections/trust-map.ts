@@ -44,7 +44,7 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
   const sliceOf = ({ point }: Placed): Point => Object.fromEntries(rest.map((knob) => [knob, point[knob]]));
   const nameOf = cellNamer(cells.map(sliceOf));
   const panels = [...group(cells, (cell) => (rest.length > 0 ? nameOf(sliceOf(cell)) : "Trust map"))];
-  const isRoomy = panels.length === 1 && labelsOf(across).length <= MOST.spelt;
+  const fitsWords = panels.length === 1 && labelsOf(across).length <= MOST.spelt;
   const charts = panels.slice(0, MOST.panels).map(([title, members]): TileChart => {
     const used = new Set(members.map((cell) => labelOf(cell, down)));
     const all = labelsOf(down);
@@ -62,14 +62,14 @@ export function trustMapOf(trust: Trust, findings: Findings): { charts: TileChar
           y: labelOf(cell, down),
           trusted: cell.verdict !== MEASURE,
           wasRun: cell.wasRun,
-          label: (isRoomy ? undefined : letters.get(cell.verdict)) ?? cell.verdict,
+          label: (fitsWords ? undefined : letters.get(cell.verdict)) ?? cell.verdict,
           title: `${cell.cell}: ${cell.verdict}`,
         })),
     };
   });
   const hidden = cells.length - charts.reduce((count, { tiles }) => count + tiles.length, 0);
   const note = [
-    !isRoomy &&
+    !fitsWords &&
       `The trust map has a tile for each cell: ${[...letters].map(([verdict, letter]) => `${letter} for ${verdict}`).join(", ")}.`,
     cells.some(({ wasRun }) => !wasRun) &&
       "A pale tile was never run: it can earn trust only through its neighbours.",
