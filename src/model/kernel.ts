@@ -30,6 +30,8 @@ export interface Sample extends Site {
   readonly launch: unknown;
   /** A variance, for a figure that is less reliable than its requests imply. */
   readonly addedNoise?: number;
+  /** It is no outlier, however much it surprises. */
+  readonly isFirm?: boolean;
 }
 
 /** Multiples of the prior errors, which the data choose. */

@@ -6,7 +6,7 @@ import { thinned } from "../math/thinning.js";
 import type { Curve } from "./curve.js";
 import type { Sample, Site } from "./kernel.js";
 import { limitsOf } from "./limits.js";
-import { type Metric, nearestStated, PEAK, THROUGHPUT, TPOT, TTFT } from "./metrics.js";
+import { groupOf, type Metric, nearestStated, PEAK, THROUGHPUT, TPOT, TTFT } from "./metrics.js";
 import { type Observation, passes } from "./observations.js";
 import type { Subject } from "./types.js";
 
@@ -66,11 +66,15 @@ export function samplesOf(
   coordinates: Float64Array,
 ): Measured[] {
   const { cell, load, point, requests, peakRate, measurement } = trial;
+  // A trial that was cut short timed few requests, but its queue, by Little's law, is evidence of many more.
+  const queued = load?.kind === "rate" ? (load.value * Number(point.ttft_mean_ms ?? 0)) / 1000 : 0;
   const shared = {
     cell: coordinates,
     position: positionOf(cell, load),
-    requests,
+    requests: Math.max(requests, queued),
     trial,
+    // A failure that this tool saw for itself is never explained away as a bad run.
+    isFirm: measurement.basis !== undefined && !passes(trial),
     launch: (measurement.basis && measurement.launch) ?? trial,
     // The survivors of a run that lost requests describe a lighter load than the one stated.
     addedNoise: Math.log1p(-Math.min(1 / 2, errorRateOf(point) ?? 0)) ** 2,
@@ -85,7 +89,10 @@ export function samplesOf(
   // An overloaded trial is cut short, so its latencies only say how long it was.
   if (peak && measurement.basis) return [peak];
   // An open loop that keeps up has the throughput that it was offered, whatever the server.
-  const telling = metrics.filter((metric) => metric !== THROUGHPUT || load?.kind !== "rate");
+  const telling = metrics
+    .filter((metric) => metric !== THROUGHPUT || load?.kind !== "rate")
+    // Behind such a queue, quick steps do not mean a quick server: each request takes more work than the trend expects.
+    .filter((metric) => !(shared.isFirm && queued > requests) || groupOf(metric) === "ttft");
   const stated = telling.map((metric) => nearestStated(point, metric)).filter(isNotNil);
   return [
     ...(peak ? [peak] : []),

@@ -40,7 +40,8 @@ function withOutliers(
   for (const _ of range(Math.min(6, Math.floor(given.length / 4)))) {
     const factor = kernel.factorOf(samples, kernel.covariance);
     const [weights, precisions] = [factor.solve(values), factor.inverseDiagonal()];
-    const scoreAt = (i: number) => (weights[i] as number) ** 2 / (precisions[i] as number);
+    const scoreAt = (i: number) =>
+      samples[i]?.isFirm ? 0 : (weights[i] as number) ** 2 / (precisions[i] as number);
     const worst = maxBy(range(samples.length), scoreAt) as number;
     if (scoreAt(worst) < OUTLIER_SIGMAS ** 2) break;
     const sample = samples[worst] as Sample;

@@ -202,7 +202,8 @@ function proofOfCell(
   const pricesAt = (amount: number, launches: boolean) =>
     pricesOf(state, cell, loadAt(amount), "proof", launches);
   const canLaunch = isAffordable(state, pricesAt(best.value, true)[0]);
-  const fresh = !state.isRunning(cell) || (canLaunch && !latest?.measurement.confirms);
+  const isProving = attempts.some(({ last }) => last.measurement.launch === latest?.measurement.launch);
+  const fresh = !state.isRunning(cell) || (canLaunch && !isProving);
   const proofAt = (amount: number, price: Price, chance: number) => {
     const setup = { ...cell, ...loadKeys(loadAt(amount)) };
     return {
