@@ -71,7 +71,7 @@ export function progressView(): ProgressView {
   const log = () => {
     for (const flight of flights.values()) {
       if (flight.isLogged || Date.now() - flight.since < LONG_PHASE_MS) continue;
-      if (standing && !standing.isLogged) say(standingLines(Date.now()).join(""));
+      if (standing?.gpuMinutes && !standing.isLogged) say(standingLines(Date.now()).join(""));
       if (standing) standing.isLogged = true;
       flight.isLogged = true;
       say(`${flight.title}: ${phaseText(flight.phase)}`);

@@ -1,5 +1,6 @@
 /** The commands that simulate or measure one setup. */
 import { existsSync } from "node:fs";
+import { upperFirst } from "es-toolkit";
 import { measureOnce, servedModel, simulateOnce, type Traffic } from "../app/single-trial.js";
 import { cellNamer } from "../domain/cell.js";
 import { InputError } from "../domain/errors.js";
@@ -99,7 +100,9 @@ function explain(point: Point, bottleneck: Bottleneck | undefined): string[] {
   const how = bottleneck?.basis === "inferred" ? " (by Little's law)" : "";
   return [
     ...(stages.length > 0 ? [`On average a request spent ${stages.join(", ")}.`] : []),
-    `Bottleneck: ${bottleneck?.evidence ?? "not known, as the server's /metrics page does not show its cache and its batches"}${how}.`,
+    bottleneck
+      ? `Bottleneck: ${bottleneck.limit}. ${upperFirst(bottleneck.evidence)}${how}.`
+      : "Bottleneck: not known, as the server's /metrics page does not show its cache and its batches.",
   ];
 }
 

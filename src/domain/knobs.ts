@@ -280,7 +280,7 @@ export const KNOBS = {
     simulated: true,
     onlyIf: speculates,
   },
-  quantization: { type: "text", words: "quantisation", lossy: true, simulated: true },
+  quantization: { type: "text", words: "quantisation", phrase: "{} weights", lossy: true, simulated: true },
   kv_cache_dtype: {
     type: "text",
     words: "precision of the KV cache",

@@ -26,6 +26,8 @@ export const ALWAYS_TUNED = [
 /** A knob that would probably help, and that the study does not allow. */
 export interface NotTried {
   readonly knob: string;
+  /** Its best value in simulation. */
+  readonly value?: Value;
   /** The simulated change in the objective: 0.5 is +50%. */
   readonly gain: number;
   /** What would allow it, as a remedy. */

@@ -95,7 +95,10 @@ export function bottleneckOf(point: Point, counting: Counting = {}): Bottleneck 
   ].filter(Boolean);
   // Without a word on the cache, a full one cannot be told from a busy GPU.
   if (fill["KV memory"] === undefined || room.length === 0) return undefined;
-  return (usage === undefined ? inferred : stated)("compute", `the GPU's speed: ${room.join(", and ")}`);
+  return (usage === undefined ? inferred : stated)(
+    "compute",
+    `only the GPU's speed limits it: ${room.join(", and ")}`,
+  );
 }
 
 /** Of one scheduler that decodes. */

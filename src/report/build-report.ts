@@ -4,7 +4,7 @@ import { isNotNil } from "es-toolkit";
 import { counted, formatNumber, formatPercent } from "../domain/phrases.js";
 import { NEUTRAL_SCENARIO, numberAt, type Point } from "../domain/point.js";
 import { compareWithBaseline } from "./analysis/baseline.js";
-import { limitedBy } from "./analysis/bottleneck.js";
+import { limitedBy, referenceLimitedBy } from "./analysis/bottleneck.js";
 import { warningsOf } from "./analysis/caveats.js";
 import { connectorCostsOf } from "./analysis/connectors.js";
 import { featuresOf } from "./analysis/features.js";
@@ -59,6 +59,7 @@ export function buildReport(findings: Findings): Report {
   const comparison = compareWithBaseline(findings);
   const sizing = sizingOf(findings);
   const limited = limitedBy(findings);
+  const referenceLimited = referenceLimitedBy(comparison, findings);
   const knobGains = knobGainsOver(comparison, findings);
   const connectorCosts = connectorCostsOf(findings);
   const disaggregation = disaggregationOf(connectorCosts, findings);
@@ -101,7 +102,10 @@ export function buildReport(findings: Findings): Report {
     notice: findings.source.words.notice ?? (findings.example ? EXAMPLE_NOTICE : undefined),
     caveats,
     answer: answerFacts(findings, comparison),
-    opening: [...budgetBlocks(findings), ...openingOf(findings, { offers, sizing, limited, knobGains })],
+    opening: [
+      ...budgetBlocks(findings),
+      ...openingOf(findings, { offers, sizing, limited, referenceLimited, knobGains }),
+    ],
     keyChart: latency?.keyChart,
     sections: sections.filter(isNotNil).filter(({ blocks }) => blocks.length > 0),
     footer: FOOTER,
@@ -110,6 +114,7 @@ export function buildReport(findings: Findings): Report {
       comparison,
       sizing,
       limited,
+      referenceLimited,
       knobGains,
       connectorCosts,
       disaggregation,

@@ -34,7 +34,7 @@ export function settingInWords(name: string, value: Value): string {
   if (name === "gpus") return counted(Number(value), "GPU");
   const words = knob?.words ?? name;
   if (value === true) return words;
-  if (value === false || value === knob?.off?.value) return `no ${words}`;
+  if (value === false || (knob && value === "none") || value === knob?.off?.value) return `no ${words}`;
   if (knob === undefined) return `${name}=${value}`;
   const format = knob.type === "share" ? formatPercent : formatNumber;
   const shown = typeof value === "number" ? format(value) : value;

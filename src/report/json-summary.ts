@@ -31,6 +31,7 @@ export function summaryOf(
     comparison?: Comparison;
     sizing?: Sizing;
     limited?: Limited;
+    referenceLimited?: Limited;
     knobGains: readonly KnobGain[];
     connectorCosts: readonly ConnectorCost[];
     disaggregation?: DisaggregationAdvice;
@@ -69,13 +70,12 @@ export function summaryOf(
         headroom,
         evidence: value === undefined ? undefined : evidence,
       })),
-    bottleneck: parts.limited && {
-      limit: parts.limited.limit,
-      evidence: parts.limited.evidence,
-      basis: parts.limited.basis,
-      ...loadPart(parts.limited),
-    },
-    baseline: best && parts.comparison && baselineOf(parts.comparison, best, findings),
+    bottleneck: bottleneckIn(parts.limited),
+    baseline: best &&
+      parts.comparison && {
+        ...baselineOf(parts.comparison, best, findings),
+        bottleneck: bottleneckIn(parts.referenceLimited),
+      },
     knob_gains: orAbsent(parts.knobGains.map(({ isNeeded, ...gain }) => ({ ...gain, is_needed: isNeeded }))),
     fleet: parts.sizing && fleetOf(parts.sizing),
     connector_costs: orAbsent(costs),
@@ -167,6 +167,17 @@ function aboutTheBest(best: Ranked, findings: Findings) {
     first_failing_load: above && { ...loadPart(above), reasons: above.reasons },
     cost_per_million_tokens: costPerMillionTokens(point, findings),
   };
+}
+
+function bottleneckIn(limited: Limited | undefined) {
+  return (
+    limited && {
+      limit: limited.limit,
+      evidence: limited.evidence,
+      basis: limited.basis,
+      ...loadPart(limited),
+    }
+  );
 }
 
 function baselineOf(comparison: Comparison, best: Ranked, findings: Findings) {

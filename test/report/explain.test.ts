@@ -1,9 +1,11 @@
 /** Why the winner wins: its gain over the reference, its bottleneck, and what each change is worth. */
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { setupOf } from "../../src/domain/point.js";
 import { withCheapestFleet } from "../../src/report/analysis/cheapest-fleet.js";
 import { buildReport } from "../../src/report/build-report.js";
 import { renderTerminal } from "../../src/report/render/terminal.js";
+import { scratch, tune } from "../support/cli.js";
+import { startTestServer } from "../support/test-server.mjs";
 import { findingsOf, open, SCENARIO, SWEEP } from "./findings.js";
 
 const screenOf = (findings) => renderTerminal(buildReport(findings)).replace(/\s+/g, " ");
@@ -43,7 +45,7 @@ describe("the gain of a search", () => {
   ])("is the model's, where the reference's only trial %s", (_, rate, ttftMs) => {
     const findings = searched(withReferenceAt(rate, ttftMs), () => [-0.5, -0.2, -0.1]);
     expect(screenOf(findings)).toContain(
-      "Gain +25% per GPU over the engine's defaults (up to about 4 requests/s); 90% interval +11.1% to +100% (fitted)",
+      "Gain +25% per GPU over the engine's defaults (up to about 4 requests/s on 1 GPU); 90% interval +11.1% to +100% (fitted)",
     );
   });
 
@@ -68,10 +70,25 @@ describe("the gain of a search", () => {
     const drafts = { speculative_method: "ngram", num_speculative_tokens: 3 };
     const points = [open({ tp: 2, ...drafts }, 10, 400), open({ tp: 1 }, 2, 300)];
     const findings = searched(points, ({ tp }) => (tp === 1 ? [-0.3, -0.2, -0.1] : [-0.6, -0.5, -0.4]));
-    expect(buildReport(findings).summary.knob_gains).toEqual([
-      { knob: "speculative_method", value: "ngram", gain: 1, evidence: "fitted" },
+    expect(buildReport(findings).summary.knob_gains).toMatchObject([
+      { knob: "speculative_method", value: "ngram", gain: 1, high: 1.5, evidence: "fitted" },
       { knob: "tp", value: 2, gain: 0.25, evidence: "fitted" },
     ]);
+    expect(screenOf(findings)).toContain(
+      "Each change ngram speculation: +100% (+66.7% to +150%); TP 2: +25% (+11.1% to +42.9%) (fitted)",
+    );
+  });
+
+  test("comes with the limit that held the reference back, unless the reference was overloaded", () => {
+    const withReference = (readings) =>
+      searched([open(WINNER, 10, 400), open({ tp: 1 }, 2, 900, readings)], () => [-0.6, -0.5, -0.4]);
+    const starved = withReference({ preemptions: 212 });
+    expect(screenOf(starved)).toMatch(
+      /Before with .* at 2 requests\/s, the KV cache is full: 212 preemptions/,
+    );
+    expect(buildReport(starved).summary.baseline.bottleneck).toMatchObject({ limit: "KV memory" });
+    expect(screenOf(withReference({ preemptions: 212, request_throughput: 1 }))).not.toContain("Before");
+    expect(screenOf(withReference({ kv_usage: 0.2, peak_running: 3 }))).not.toContain("Before");
   });
 });
 
@@ -95,9 +112,46 @@ describe("the first screen", () => {
 
   test("gives what was not tried, with its gain and its remedy", () => {
     const reason = "add divergence<2% to the SLO";
-    const notTried = [{ knob: "kv_cache_dtype", gain: 0.5, reason }];
-    expect(screenOf(findingsOf(SWEEP, { notTried }))).toMatch(
-      /Not tried .*cache.*, about \+50%: add divergence<2% to the SLO \(simulated\)/,
+    const notTried = [
+      { knob: "quantization", value: "fp8", gain: 0.5, reason },
+      { knob: "kv_cache_dtype", value: "fp8", gain: 0.1, reason },
+    ];
+    expect(screenOf(findingsOf(SWEEP, { notTried }))).toContain(
+      "Not tried fp8 weights, about +50%, and fp8 KV cache, about +10%: add divergence<2% to the SLO (simulated)",
+    );
+  });
+
+  test("takes the simulator's bottleneck for a search whose server gave no metrics, and never for imported results", () => {
+    const bottleneckOf = (findings) => {
+      const models = { ...findings.models, predict: (setups) => setups.map(predicted) };
+      return buildReport({ ...findings, models }).summary.bottleneck;
+    };
+    const predicted = (setup) => ({ setup, metrics: {}, bottleneck: "token budget" });
+    const points = [open(WINNER, 10, 400)];
+    const search = searched(points, () => [0, 0, 0], { space: { tp: [2] } });
+    expect(bottleneckOf(search)).toMatchObject({ limit: "token budget", basis: "simulated" });
+    expect(bottleneckOf(findingsOf(points))).toBeUndefined();
+  });
+
+  test.each([
+    ["with an answer", SWEEP],
+    ["before any trial", []],
+  ])("gives the command that goes on, where the budget ended the search %s", (_, points) => {
+    const ended = { stopReason: "the budget of 4 trials ended the search", largerBudget: ["8", "1gpuh"] };
+    expect(screenOf(findingsOf(points, ended))).toContain(
+      "The budget of 4 trials ended the search. To go on: tune resume runs/demo --budget 8 --budget 1gpuh",
+    );
+    expect(screenOf(findingsOf(points, { stopReason: "no trial is worth its cost" }))).not.toContain(
+      "resume",
+    );
+  });
+
+  test("says what changed since the run that this one started from", () => {
+    const winner = open({ ...WINNER, engine_version: "0.34.0" }, 8, 400);
+    const earlier = [{ run: "runs/old", winner, wasProven: true, failures: [] }];
+    expect(screenOf(findingsOf([open(WINNER, 10, 400)], { earlier }))).toContain(
+      "engine_version from 0.34.0 to 0.35.0. Its winner still wins. " +
+        "The proven load went from 8 requests/s to 10 requests/s, which is +25% for each GPU.",
     );
   });
 
@@ -121,4 +175,14 @@ describe("the first screen", () => {
     const unproven = [open({ tp: 2 }, 10, 400), open({ tp: 1 }, 4, 300, { num_requests: 10 })];
     expect(forDemand(3, unproven).answer.best.cell).toBe("tp2");
   });
+});
+
+test("tune bench shows its progress, and names the sequence limit that its requests waited for", async () => {
+  // Each request holds one of two slots for 200 ms, so 30 of them take three seconds.
+  const server = await startTestServer({ maxNumSeqs: 2, ttftMs: 50, tpotMs: 10 });
+  onTestFinished(() => server.close());
+  const load = ["--input-len", 16, "--output-len", 16, "--concurrency", 6, "--requests", 30];
+  const { stdout, stderr } = await tune(scratch(), "bench", "--url", server.url, ...load);
+  expect(stderr).toMatch(/^bench: measuring \d+ of 30$/m);
+  expect(stdout).toContain("Bottleneck: sequence slots. The sequence limit is reached: 2 ran at once.");
 });

@@ -94,6 +94,9 @@ export interface KnobGain {
   /** Absent where the recommendation leaves the knob to the engine. */
   readonly value?: Value;
   readonly gain?: number;
+  /** The 90% interval of a fitted gain. It is wide for knobs that the trials only changed together. */
+  readonly low?: number;
+  readonly high?: number;
   /** With the reference's value, the cell cannot start or holds no load. */
   readonly isNeeded?: true;
   readonly evidence?: Evidence;
@@ -129,7 +132,9 @@ export function knobGainsOver(comparison: Comparison | undefined, findings: Find
     if (capacity === undefined) return about;
     const evidence = best.evidence === "simulated" || capacity.ruledOut ? "simulated" : capacity.evidence;
     if (capacity.objective === undefined) return { ...about, isNeeded: true, evidence };
-    return { ...about, gain: capacity.change && reversed(capacity.change).value, evidence };
+    const { value: gain, ...interval } = capacity.change ? reversed(capacity.change) : { value: undefined };
+    // As for the whole gain, an interval describes the noise of trials, and a plan has none.
+    return { ...about, gain, ...(!isPlanned(best, findings) && interval), evidence };
   });
   return sortBy(gains, [({ gain = -1, isNeeded }) => (isNeeded ? -Infinity : -gain)]);
 }

@@ -34,15 +34,16 @@ const MOST_UNTESTED = 8;
 const MOST_KNOB_GAINS = 5;
 const MOST_NOT_TRIED = 3;
 
-export function openingOf(
-  findings: Findings,
-  {
-    offers,
-    sizing,
-    limited,
-    knobGains,
-  }: { offers: readonly GpuOffer[]; sizing?: Sizing; limited?: Limited; knobGains: readonly KnobGain[] },
-): Block[] {
+interface Analyses {
+  readonly offers: readonly GpuOffer[];
+  readonly sizing?: Sizing;
+  readonly limited?: Limited;
+  readonly referenceLimited?: Limited;
+  readonly knobGains: readonly KnobGain[];
+}
+
+export function openingOf(findings: Findings, analyses: Analyses): Block[] {
+  const { offers, sizing, limited, referenceLimited, knobGains } = analyses;
   const { best, bestProven, status } = findings.answer;
   const subject = subjectOf(findings);
   if (subject === undefined) return [];
@@ -50,6 +51,7 @@ export function openingOf(
     ...(best ? launchBlocks(best, findings) : []),
     ...facts([
       limited && bottleneckFact(limited, subject),
+      referenceLimited && heldBackFact(referenceLimited, findings),
       knobGainsFact(knobGains),
       notTriedFact(findings),
       ...limitFacts(subject),
@@ -86,19 +88,31 @@ function launchBlocks(best: Ranked, findings: Findings): Block[] {
   ];
 }
 
-function bottleneckFact({ evidence, basis, point }: Limited, subject: Ranked): Fact {
-  const text = point === subject.point ? evidence : `at ${formatLoad(point)}, ${evidence}`;
-  const label = "Bottleneck";
-  if (basis === "simulated") return { label, text, evidence: basis };
-  return { label, text: basis === "inferred" ? `${text} (by Little's law)` : text };
+function limitedFact(label: string, where: string, { evidence, basis }: Limited): Fact {
+  const text = where + evidence + (basis === "inferred" ? " (by Little's law)" : "");
+  return { label, text, evidence: basis === "simulated" ? basis : undefined };
+}
+
+function bottleneckFact(limited: Limited, subject: Ranked): Fact {
+  const where = limited.point === subject.point ? "" : `at ${formatLoad(limited.point)}, `;
+  return limitedFact("Bottleneck", where, limited);
+}
+
+/** Every server is bound by its GPU's speed in the end, so only another limit tells why the reference lost. */
+function heldBackFact(limited: Limited, findings: Findings): Fact | undefined {
+  if (limited.limit === "compute") return undefined;
+  const whose = findings.baseline ? "your configuration" : tell(limited.point, findings);
+  return limitedFact("Before", `with ${whose} at ${formatLoad(limited.point)}, `, limited);
 }
 
 /** The line is marked with the weakest evidence among its figures. */
 function knobGainsFact(gains: readonly KnobGain[]): Fact | undefined {
   if (gains.every(({ evidence }) => evidence === undefined)) return undefined;
-  const parts = gains.slice(0, MOST_KNOB_GAINS).map(({ knob, value, gain, isNeeded }) => {
+  const parts = gains.slice(0, MOST_KNOB_GAINS).map(({ knob, value, gain, low, high, isNeeded }) => {
     const setting = value === undefined ? `default ${wordsFor(knob)}` : settingInWords(knob, value);
-    return `${setting}: ${isNeeded ? "needed" : (optional(gain, formatChange) ?? "not known")}`;
+    const interval =
+      low === undefined || high === undefined ? "" : ` (${formatChange(low)} to ${formatChange(high)})`;
+    return `${setting}: ${isNeeded ? "needed" : (optional(gain, formatChange) ?? "not known")}${interval}`;
   });
   const more = gains.length > parts.length ? [`${gains.length - parts.length} more`] : [];
   const evidence = (["simulated", "fitted", "measured"] as const).find((weakest) =>
@@ -111,7 +125,10 @@ function knobGainsFact(gains: readonly KnobGain[]): Fact | undefined {
 function notTriedFact({ notTried = [] }: Findings): Fact | undefined {
   const byRemedy = group(notTried.slice(0, MOST_NOT_TRIED), ({ reason }) => reason);
   const parts = [...byRemedy].map(([remedy, knobs]) => {
-    const gains = knobs.map(({ knob, gain }) => `${wordsFor(knob)}, about ${formatChange(gain)}`);
+    const gains = knobs.map(
+      ({ knob, value, gain }) =>
+        `${value === undefined ? wordsFor(knob) : settingInWords(knob, value)}, about ${formatChange(gain)}`,
+    );
     return `${gains.join(", and ")}: ${remedy}`;
   });
   return parts.length > 0 ? { label: "Not tried", text: parts.join("; "), evidence: "simulated" } : undefined;

@@ -13,7 +13,7 @@ export function sinceSection(findings: Findings): Section | undefined {
   const { earlier = [] } = findings;
   if (earlier.length === 0) return undefined;
   const blocks = earlier.flatMap((lessons) => text(sentencesOn(lessons, findings).join(" ")));
-  return { title: "Since the earlier run", blocks };
+  return { title: "Since the earlier run", blocks, brief: blocks };
 }
 
 function sentencesOn(

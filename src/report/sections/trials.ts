@@ -77,7 +77,7 @@ export function trialsSection(findings: Findings): Section {
       cost?.gpu_minutes && `, for ${formatGpuTime(cost.gpu_minutes)}${source.words.qualifier}`,
       spending.saved > 0 && source.words.coverage(candidates - spending.saved, candidates),
       ".",
-      stopReason && ` Why it stopped: ${stopReason.replace(/\.$/, "")}.`,
+      stopReason && !findings.largerBudget && ` Why it stopped: ${stopReason.replace(/\.$/, "")}.`,
     ]
       .filter(Boolean)
       .join("");

@@ -35,7 +35,7 @@ export function notTried(
       score,
     );
     const after = on ? bestWorth({ ...layouts, ...values, [knob]: choices }, on) : 0;
-    return { knob, gain: Number((after / before - 1).toFixed(2)), reason: needs };
+    return { knob, value: on?.[knob], gain: Number((after / before - 1).toFixed(2)), reason: needs };
   });
   const worthwhile = gains.filter(({ gain }) => gain >= LEAST_GAIN).sort((a, b) => b.gain - a.gain);
   return uniqBy(worthwhile, ({ knob }) => knob);
