@@ -6,7 +6,7 @@ import { buildReport } from "../../src/report/build-report.js";
 import { renderTerminal } from "../../src/report/render/terminal.js";
 import { scratch, tune } from "../support/cli.js";
 import { startTestServer } from "../support/test-server.mjs";
-import { findingsOf, open, SCENARIO, SWEEP } from "./findings.js";
+import { closed, findingsOf, open, SCENARIO, SWEEP } from "./findings.js";
 
 const screenOf = (findings) => renderTerminal(buildReport(findings)).replace(/\s+/g, " ");
 const REFERENCE = { ...SCENARIO, tp: 1 };
@@ -24,7 +24,7 @@ function searched(points, changeOf, rest = {}) {
   const capacity = (cell) => {
     const [low, value, high] = changeOf(cell);
     return {
-      setup: { ...cell, request_rate: 4 },
+      setup: { ...cell, ...(cell.concurrency ? { concurrency: 8 } : { request_rate: 4 }) },
       objective: 1,
       change: { low, value, high },
       evidence: "fitted",
@@ -46,6 +46,27 @@ describe("the gain of a search", () => {
     const findings = searched(withReferenceAt(rate, ttftMs), () => [-0.5, -0.2, -0.1]);
     expect(screenOf(findings)).toContain(
       "Gain +25% per GPU over the engine's defaults (up to about 4 requests/s on 1 GPU); 90% interval +11.1% to +100% (fitted)",
+    );
+  });
+
+  test("is measured in a closed loop, if the reference ran at the most clients that it holds", () => {
+    const summaryWith = (clients) => {
+      const [today, winner] = [{ max_num_seqs: 2 }, { api_server_count: "none" }];
+      const points = [closed(winner, 8, 100, 450), closed(today, clients, 400, 180)];
+      const reference = { ...SCENARIO, ...today };
+      return searched(points, () => [-0.3, -0.2, -0.1], { baseline: today, reference });
+    };
+    expect(buildReport(summaryWith(8)).summary.baseline).toMatchObject({
+      gain: { value: 1.5 },
+      evidence: "measured",
+    });
+    expect(buildReport(summaryWith(4)).summary.baseline).toMatchObject({
+      gain: { value: 0.25 },
+      evidence: "fitted",
+    });
+    // A flag of the engine's own that is off is no change.
+    expect(screenOf(summaryWith(8))).toContain(
+      "Each change the default in place of 2 sequences: +150% Binding",
     );
   });
 

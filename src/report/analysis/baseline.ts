@@ -61,7 +61,7 @@ export function compareWithBaseline(findings: Findings): Comparison | undefined 
   // A reference that was launched only for its answers is in no ranking.
   const trials = findings.trials.filter(({ setup }) => reference && isCell(setup, reference));
   const isKnown = isPlanned(best, findings) || trials.some(({ outcome }) => outcome.kind === "measured");
-  const cell = ranked ? isSearched(best, findings) && ranked.point : isKnown && reference;
+  const cell = ranked ? needsModel(ranked, best, findings) && ranked.point : isKnown && reference;
   const modelled = cell && modelledGain(cell, best, findings);
   if (modelled) return { ...about, ...modelled, ranked };
   if (ranked?.result === "fail") return { ...about, outcome: "misses", ranked };
@@ -82,6 +82,15 @@ export function compareWithBaseline(findings: Findings): Comparison | undefined 
 /** Whether slotune's own trials found the point, at loads of its choosing. A replay's rows state no basis. */
 export function isSearched(best: Ranked, { trials }: Findings): boolean {
   return trials.length > 0 && best.repeats[0]?.basis !== undefined;
+}
+
+/** A closed loop measures its throughput, so a cell that passed at the most clients that it can hold needs no model. */
+export function needsModel(other: Ranked, best: Ranked, findings: Findings): boolean {
+  if (!isSearched(best, findings)) return false;
+  const load = loadOf(other.point);
+  if (load?.kind !== "concurrency" || !isWithinSlo(other)) return true;
+  const edge = findings.models.capacity(setupOf(other.point), setupOf(best.point))?.setup.concurrency;
+  return edge !== undefined && edge > load.value;
 }
 
 function modelledGain(cell: Point, best: Ranked, findings: Findings): Gain | undefined {

@@ -12,7 +12,7 @@ import type { Evidence } from "../../judge/judge.js";
 import type { Capacity } from "../../model/types.js";
 import { isOff } from "../cell-words.js";
 import { byValue } from "../words.js";
-import { type Comparison, isSearched, reversed, shouldKeep } from "./baseline.js";
+import { type Comparison, isSearched, needsModel, reversed, shouldKeep } from "./baseline.js";
 import { isCell } from "./baseline-match.js";
 import { engineOf } from "./deployment.js";
 import { type Findings, loneAblationOf } from "./findings.js";
@@ -93,6 +93,8 @@ export interface KnobGain {
   readonly knob: string;
   /** Absent where the recommendation leaves the knob to the engine. */
   readonly value?: Value;
+  /** The reference's value, absent in the same way. */
+  readonly from?: Value;
   readonly gain?: number;
   /** The 90% interval of a fitted gain. It is wide for knobs that the trials only changed together. */
   readonly low?: number;
@@ -115,14 +117,16 @@ export function knobGainsOver(comparison: Comparison | undefined, findings: Find
   const changed = varyingKnobs([own, theirs]).filter(
     (knob) =>
       knob !== "gpus" &&
+      (knobOf(knob) || [own[knob], theirs[knob]].some((value) => value !== undefined && !isOff(value))) &&
       (!knobOf(knob)?.descriptive || (own[knob] !== undefined && theirs[knob] !== undefined)) &&
       [own, theirs].every((cell) => knobOf(knob)?.onlyIf?.(cell) ?? true),
   );
   const gains = changed.map((knob): KnobGain => {
-    const about = { knob, value: own[knob] };
-    const undone = canonical({ ...withoutKnob(own, knob), [knob]: theirs[knob] });
+    const about = { knob, value: own[knob], from: theirs[knob] };
+    const undone =
+      changed.length === 1 ? reference : canonical({ ...withoutKnob(own, knob), [knob]: theirs[knob] });
     const champion = championOf(findings.answer.ranking.filter(({ point }) => isCell(point, undone)));
-    if (champion && !isSearched(best, findings)) {
+    if (champion && !needsModel(champion, best, findings)) {
       const evidence = originOf(champion);
       if (champion.result === "fail") return { ...about, isNeeded: true, evidence };
       if (champion.objective && best.objective)

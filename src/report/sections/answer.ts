@@ -113,6 +113,7 @@ function gainFact(comparison: Comparison, best: Ranked, findings: Findings): Fac
     shouldKeep(comparison, findings) && `so ${keep}`,
     outcome === "gain" &&
       !isModelled &&
+      !isSearched(best, findings) &&
       mayHoldMore(ranked, findings) &&
       "no higher load of it is known to fail, so the gain may be less",
   ].filter(Boolean);

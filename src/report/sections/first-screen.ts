@@ -108,12 +108,17 @@ function heldBackFact(limited: Limited, findings: Findings): Fact | undefined {
 /** The line is marked with the weakest evidence among its figures. */
 function knobGainsFact(gains: readonly KnobGain[]): Fact | undefined {
   if (gains.every(({ evidence }) => evidence === undefined)) return undefined;
-  const parts = gains.slice(0, MOST_KNOB_GAINS).map(({ knob, value, gain, low, high, isNeeded }) => {
-    const setting = value === undefined ? `default ${wordsFor(knob)}` : settingInWords(knob, value);
-    const interval =
-      low === undefined || high === undefined ? "" : ` (${formatChange(low)} to ${formatChange(high)})`;
-    return `${setting}: ${isNeeded ? "needed" : (optional(gain, formatChange) ?? "not known")}${interval}`;
-  });
+  const parts = gains
+    .slice(0, MOST_KNOB_GAINS)
+    .map(({ knob, value, from = "", gain, low, high, isNeeded }) => {
+      const setting =
+        value === undefined
+          ? `the default in place of ${settingInWords(knob, from)}`
+          : settingInWords(knob, value);
+      const interval =
+        low === undefined || high === undefined ? "" : ` (${formatChange(low)} to ${formatChange(high)})`;
+      return `${setting}: ${isNeeded ? "needed" : (optional(gain, formatChange) ?? "not known")}${interval}`;
+    });
   const more = gains.length > parts.length ? [`${gains.length - parts.length} more`] : [];
   const evidence = (["simulated", "fitted", "measured"] as const).find((weakest) =>
     gains.some((gain) => gain.evidence === weakest),
