@@ -1,5 +1,8 @@
 /** vLLM's own parser, API server, tokenizer, scheduler, KV manager and NIXL connector, over a stand-in worker. */
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it } from "vitest";
+import { stringify } from "yaml";
 import { hasEngines, isolated, MODEL } from "../../support/real-engines.js";
 import { bench, resultOf, set, testEngine } from "./every-engine.js";
 
@@ -40,10 +43,29 @@ describe.skipIf(!hasEngines)("real vLLM", { timeout: 1_200_000 }, () => {
       expect(point[key], key).toBeGreaterThan(0);
   });
 
-  it("names a starved cache", async () => {
-    // Forty blocks of 16 tokens hold two of the four clients' requests to their end.
-    const knobs = set({ num_gpu_blocks_override: 40, max_model_len: 512 });
-    const { bottleneck } = resultOf(await bench(await isolated(), "vllm", ...knobs));
-    expect(bottleneck).toMatchObject({ limit: "KV memory", basis: "server" });
+  // The stand-in's weights take 10% of its memory, which leaves a cache for three of the eight clients.
+  it.each([
+    ["a starved cache", { gpu_memory_utilization: 0.105 }, "KV memory"],
+    ["a binding sequence limit", { max_num_seqs: 2 }, "sequence slots"],
+  ])("names %s in today's server, and relieves it with no space given", async (_, baseline, limit) => {
+    const site = await isolated();
+    const study = {
+      model: MODEL,
+      slo: "ttft_p50<30000,error_rate<20%,divergence<=100%",
+      workload: { input_len: 200, output_len: 16 },
+      engine: { kind: "vllm", args: ["--max-model-len", "512"] },
+      gpus: 1,
+      baseline,
+      load: { concurrency: [8] },
+      trial: { min_requests: 64, max_requests: 64, soak: "1s", stress: false },
+      budget: { trials: 3 },
+    };
+    writeFileSync(join(site.cwd, "tune.yaml"), stringify(study));
+    const { status, summary, recommendation } = resultOf(await site.tune("--out", "run", "--json"));
+    expect(status).toBe("met");
+    expect(summary.baseline).toMatchObject({ outcome: "gain", bottleneck: { limit, basis: "server" } });
+    expect(summary.bottleneck.limit).not.toBe(limit);
+    expect(recommendation.point.peak_running).toBe(8);
+    expect(summary.knob_gains.map(({ knob }) => knob)).toContain(Object.keys(baseline)[0]);
   });
 });
