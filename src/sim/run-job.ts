@@ -3,8 +3,7 @@
  * its figures are steady; a long one is cut short, and its opening burst keeps the weight that it had.
  */
 
-import { LRUCache } from "lru-cache";
-import { buildSchedule, isReplayed, type Schedule, timedTrace, type Workload } from "../domain/workload.js";
+import { timedTrace, type Workload } from "../domain/workload.js";
 import { clamp, mean } from "../math/stats.js";
 import { clusterOf, outputStepsOf } from "./cluster.js";
 import type { Coefficients } from "./cost/coefficients.js";
@@ -12,8 +11,7 @@ import { decodeMs } from "./cost/step-cost.js";
 import type { Job } from "./job.js";
 import { type Sampling, Tally } from "./scheduler/client-timings.js";
 import { type Cluster, serve } from "./scheduler/event-loop.js";
-import { type SharedPrefixes, sharedPrefixesOf } from "./scheduler/shared-prefixes.js";
-import { warmSchedule } from "./warm-start.js";
+import { trafficOf } from "./traffic.js";
 
 export type Outcome = ReturnType<typeof run>;
 
@@ -72,17 +70,12 @@ export function run(whole: Job, c: Coefficients) {
   const tally = new Tally(measured * repeats, sampling);
   const serveOnce = (repeat: number) => {
     const seed = `${job.seed}${"+".repeat(repeat)}`;
-    const schedule = (job.warmedUp ? warmSchedule : buildSchedule)(
-      workload,
-      load,
-      measured + 2 * margin,
-      seed,
-    );
+    const { schedule, shared } = trafficOf(workload, load, measured + 2 * margin, seed, job.warmedUp);
     const served = serve(cluster, schedule, {
       clients,
       keepGaps: job.keepGaps && repeat === 0,
       outputSteps: outputStepsOf(schedule, cluster.tokensPerStep, seed),
-      shared: sharingIn(schedule, workload, [load, seed]),
+      shared,
     });
     tally.add(schedule, served, clients);
     return served;
@@ -122,29 +115,6 @@ function weightOf({ load, sample, workload, deployment }: Job): number {
 function thinned(job: Job, weight: number): Job {
   const value = Math.round(Number(job.deployment.setup.concurrency) / weight);
   return { ...job, load: { kind: "concurrency", value }, requests: job.requests && job.requests / weight };
-}
-
-const sharings = new WeakMap<object, LRUCache<string, SharedPrefixes>>();
-const WITHOUT_TRACE = {};
-/** How many requests' shared prefixes are cached, summed over the schedules of one trace. */
-const SHARINGS_KEPT = 200_000;
-
-/** Finding what prompts share takes longer than serving them, and a fit or a search runs each schedule many times. */
-function sharingIn(schedule: Schedule, workload: Workload, drawnWith: unknown): SharedPrefixes | undefined {
-  if (!schedule.prefixes) return undefined;
-  const { trace = WITHOUT_TRACE, ...shape } = workload;
-  const known =
-    sharings.get(trace) ??
-    new LRUCache({ maxSize: SHARINGS_KEPT, sizeCalculation: ({ paths }) => paths.length });
-  const key = JSON.stringify([
-    schedule.count,
-    schedule.primers?.length,
-    shape,
-    isReplayed(workload) || drawnWith,
-  ]);
-  const shared = known.get(key) ?? sharedPrefixesOf(schedule);
-  sharings.set(trace, known.set(key, shared));
-  return shared;
 }
 
 /** Other tools' benchmarks count their opening burst, which meets kernels that are not yet compiled or tuned. */

@@ -1,5 +1,6 @@
 /** Which requests of a schedule share which stretches of prompt. */
 import type { Schedule } from "../../domain/workload.js";
+import { cached } from "../../math/cached.js";
 
 /** A stretch of prompt that a set of requests share in full, along with all that comes before it. */
 export interface Segment {
@@ -16,26 +17,34 @@ export interface SharedPrefixes {
   readonly paths: readonly (readonly Segment[])[];
 }
 
-/** A node of the trie of all prompts. */
-interface Block {
-  visits: number;
-  next?: Map<number, Block>;
+/** A node of the trie of all prompts. Most have one child, so only further ones are given a map. */
+class Block {
+  visits = 0;
   /** The segment that ends with it. */
   segment?: Segment;
+  private first?: Block;
+  private others?: Map<number, Block>;
+
+  constructor(private readonly id: number) {}
+
+  child(id: number): Block {
+    this.first ??= new Block(id);
+    if (this.first.id === id) return this.first;
+    this.others ??= new Map();
+    return cached(this.others, id, () => new Block(id));
+  }
 }
 
 export function sharedPrefixesOf({ prefixes, inputLen, primers = [] }: Schedule): SharedPrefixes | undefined {
   if (!prefixes) return undefined;
   const { blockTokens } = prefixes;
-  const root: Block = { visits: 0 };
+  const root = new Block(-1);
   const walk = (ids: readonly number[], length: number) => {
     let block = root;
     return ids.slice(0, Math.floor(length / blockTokens)).map((id) => {
-      block.next ??= new Map();
-      const child = block.next.get(id) ?? { visits: 0 };
-      if (child.visits++ === 0) block.next.set(id, child);
-      block = child;
-      return child;
+      block = block.child(id);
+      block.visits++;
+      return block;
     });
   };
   const walks = [
