@@ -1,7 +1,7 @@
 /** The sources that run no trial: imported results, a plan by simulation, and a ready ablation table. */
 import { judgeAll } from "../../judge/judge.js";
-import { skippedCells } from "../../search/advice.js";
 import { plan as simulateAll } from "../../search/plan.js";
+import { ruledOutCells } from "../../search/plan-cells.js";
 import { impliedSlo, judgeAblation } from "../ablation-input.js";
 import { candidatesAroundResults, candidatesIn, requireSimulation, sharedKnobs } from "../candidates.js";
 import { withGpusForSimulation } from "../hardware.js";
@@ -44,7 +44,7 @@ export const plan: TrialSource = {
   // Simulation alone cannot show that nothing meets the SLO, any more than that something does.
   rank: (...judged) => ({ ...DEFAULT_SOURCE.rank(...judged), status: "unproven" }),
   planIn: ({ ranking }) => ranking,
-  skipped: skippedCells,
+  skipped: ruledOutCells,
   warnings: (_answer, problem) => simulationWarnings(problem),
 };
 
