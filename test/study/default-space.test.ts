@@ -43,10 +43,11 @@ describe("layouts and limits", () => {
     expect(await spaceFor({ ...LLAMA_70B, gpus: 16 })).not.toHaveProperty("pp");
   });
 
-  test("experts spread over several nodes in a plan, and not unasked on a cluster", async () => {
+  test("experts spread over several nodes in a plan, and on a cluster once the size of a node is stated", async () => {
     const onSlurm = { ...R1, gpus: 16, launcher: { kind: "slurm" } };
     expect((await spaceFor({ ...R1, gpus: 16, engine: undefined })).tp).toEqual([8, 16]);
     expect((await spaceFor(onSlurm)).tp).toEqual([8]);
+    expect((await spaceFor({ ...onSlurm, gpus_per_node: 8 })).tp).toEqual([8, 16]);
   });
 
   test("experts are spread in both ways, but never on one GPU", async () => {

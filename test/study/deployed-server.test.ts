@@ -61,7 +61,7 @@ test("what only the pod's shell can work out is left to it, or refused", async (
   await expect(script('--chat-template "$(cat a)"')).rejects.toThrow(
     /--chat-template takes a command's output/,
   );
-  await expect(script("--nnodes 2")).rejects.toThrow(/several nodes/);
+  await expect(script("--nnodes 2")).rejects.toThrow(/names its own nodes/);
 });
 
 test("a template with no command leaves the engine to the study", async () => {

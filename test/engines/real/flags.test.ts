@@ -94,7 +94,8 @@ describe.skipIf(!hasEngines)("the installed", { timeout: 600_000 }, () => {
       const [bare, whole, draft] = [{}, WHOLE, DRAFT].flatMap(commandsOf);
       const unasked = await cellsOfEveryRule(kind);
       const commands = [
-        ...[bare, whole, draft, [...bare, "--no-such-flag"], [...bare, ...engine.acrossNodes(2, 1, "head")]],
+        ...[bare, whole, draft, [...bare, "--no-such-flag"]],
+        [...bare, ...engine.nodes.flags({ count: 2, rank: 1, head: "head" }, { tp: 16 })],
         [...bare, ...(engine.forTrials.args ?? [])],
         ...[...TABLE, ...SHARED, ...OWN[kind]].flatMap(commandsOf),
         ...uniqBy(unasked.flatMap(commandsOf), String),
