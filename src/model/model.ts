@@ -102,7 +102,7 @@ export function fitModel(
       ...blend.baseOf(cell),
       slowdown: slowdowns.of(
         cell,
-        once(() => verdictOf(cell)),
+        once(() => (mode === "auto" ? trust.verdictOf(cell) : { verdict: verdictOf(cell) })),
       ),
       bracketOf: memoize((kind?: Load["kind"]) => bracketOf(witnesses, broken, kind, priors)),
       measuredLoads,

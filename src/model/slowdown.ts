@@ -3,6 +3,7 @@
  *
  * Where a mode of the simulator is trusted, the mean moves halfway from the blend to that mode. Where none is, the variance
  * also holds the trends' disagreement, and the error that the simulator has made so far in layouts that it had not seen.
+ * A cell that inherits its trust, with a strength r below 1, keeps the share 1 − r² of that variance.
  */
 import { memoize, once, pickBy, sumBy, uniqBy } from "es-toolkit";
 import { knobOf } from "../domain/knobs.js";
@@ -22,7 +23,7 @@ import { fittedMetrics, positionOf } from "./samples.js";
 import { CALIBRATED, MEASURE, PROFILE_ONLY } from "./simulators.js";
 import { fitSurface, priorScales } from "./surface.js";
 import type { TrendName } from "./trends.js";
-import type { Verdict } from "./trust/types.js";
+import type { CellVerdict } from "./trust/types.js";
 import type { Subject } from "./types.js";
 
 export function fitSlowdowns(
@@ -77,7 +78,7 @@ export function fitSlowdowns(
     return { kernel, variance: (factor * priors.slowdown.overall) ** 2 + effects };
   };
 
-  const of = (cell: Setup, verdict: () => Verdict): Slowdown => {
+  const of = (cell: Setup, verdict: () => Pick<CellVerdict, "verdict" | "strength">): Slowdown => {
     /** Only a trial of its layout removes this. */
     const uncheckedVariance = once(() => {
       const nearest = Math.min(
@@ -89,17 +90,14 @@ export function fitSlowdowns(
       const { parts, mean } = blend.at(cell, query.metric, query.load);
       const apart = ({ name, offset }: (typeof parts)[number]) =>
         parts.length > 1 ? offset - mean - surfaceFor(query.metric).takenUp(name)(siteOf(cell, query)) : 0;
-      if (verdict() === MEASURE)
-        return {
-          mean,
-          variance: withVariance
-            ? uncheckedVariance() + sumBy(parts, (part) => part.weight * apart(part) ** 2)
-            : 0,
-        };
-      const trusted = parts.find(
-        ({ name }) => name === (verdict() === PROFILE_ONLY ? PROFILE_ONLY : CALIBRATED),
-      );
-      return { mean: mean + (trusted ? apart(trusted) / 2 : 0), variance: 0 };
+      const { verdict: mode, strength = mode === MEASURE ? 0 : 1 } = verdict();
+      const trusted = mode !== MEASURE && (mode === PROFILE_ONLY ? PROFILE_ONLY : CALIBRATED);
+      const own = parts.find(({ name }) => name === trusted);
+      const untrusted = () => uncheckedVariance() + sumBy(parts, (part) => part.weight * apart(part) ** 2);
+      return {
+        mean: mean + (own ? apart(own) / 2 : 0),
+        variance: withVariance && strength < 1 ? (1 - strength ** 2) * untrusted() : 0,
+      };
     };
     const alone = once(() => unmeasured(cell));
     const kernel = () => (usualSurface().isEmpty ? alone().kernel : usualSurface().kernel);

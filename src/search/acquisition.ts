@@ -126,8 +126,11 @@ export function acquirerFor(
 
   const ofLoad = (cell: Setup, setup: Setup): Acquisition => {
     const [own, load] = [model.of(cell), loadOf(setup)];
-    const [passChance, value] = [own.chanceAt(load), own.valuePosteriorAt(load)];
-    const bar = barFor(cell) + (isIncumbent && !space ? TIE_SHARE : 0);
+    // What the model gets wrong about the best trial, it gets wrong about a cell like it. Only the difference counts.
+    const rival = isIncumbent && space && best.load && { cell: best.cell, load: best.load };
+    const misfit = rival ? model.of(rival.cell).valueAt(rival.load) - best.value : 0;
+    const [passChance, value] = [own.chanceAt(load), own.valuePosteriorAt(load, rival || undefined)];
+    const bar = barFor(cell) + misfit + (isIncumbent && !space ? TIE_SHARE : 0);
     const [price] = pricesAt(cell, loadValueOf(setup) ?? 1);
     // A closed loop that passes against the odds is a fast one, and serves more too. So the gain lies halfway between
     // that of independent outcomes, and that where only the fastest pass.

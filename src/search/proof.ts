@@ -128,14 +128,16 @@ export function proofAhead(state: SearchState, { cell, load }: Contender): Price
 /** Undefined when no proof is worth its cost or within the budget. */
 export function proofFor(state: SearchState): Proof | undefined {
   const attempts = attemptsIn(state);
-  const proven = Math.max(
-    ...attempts.filter((attempt) => attempt.proven).map(({ last }) => measuredValue(state, last)),
-  );
+  const proofs = attempts.flatMap(({ last, proven }) => (proven ? last : []));
+  const proven = Math.max(...proofs.map((last) => measuredValue(state, last)));
+  // A proof stays below its cell's capacity, so an equal cell would seem to beat it. A rival must beat that capacity.
+  const held = Math.max(...proofs.map(({ cell }) => expectedOf(state, cell)?.value ?? proven));
   for (const contender of queueOf(state)) {
     const own = attempts.filter(({ last }) => state.isSame(last.cell, contender.cell));
     const isNew = state.ranksByCapacity && !own.some((attempt) => attempt.proven);
-    const bar = proven + (isNew ? state.priors.economy.unprovable : 0);
-    const proof = contender.value > bar ? proofOfCell(state, contender, own, bar) : undefined;
+    const lead = isNew ? state.priors.economy.unprovable : 0;
+    const mayWin = contender.value > (isNew ? Math.max(proven, held) : proven) + lead;
+    const proof = mayWin ? proofOfCell(state, contender, own, proven + lead) : undefined;
     if (proof) return proof;
   }
   return undefined;
@@ -235,13 +237,16 @@ function proofOfCell(
     AIMS.map((aim) => state.loads.ladder.findLast((load) => load <= top * Math.exp(aim)) ?? 0),
   ).filter((amount) => amount > held);
 
+  // Misses that come in bursts need more requests than the model expects, which an attempt that was left in doubt shows.
+  const tooFew = Math.max(0, ...failures.flatMap(({ last }) => (passes(last) ? last.requests : [])));
   const choices = amounts.flatMap((amount) => {
     const beliefs = beliefsAt(state, cell, amount);
     const holds = chanceOfAll(beliefs.map(({ posterior }) => chanceAbove(posterior, 0)));
     const gained = amount === best.value ? contender.value : own.valueAt(loadAt(amount));
     const [retry] = pricesAt(amount, false);
-    return pricesAt(amount, fresh)
-      .filter((price) => isAffordable(state, price))
+    const affordable = pricesAt(amount, fresh).filter((price) => isAffordable(state, price));
+    return affordable
+      .filter((price) => price.requests >= tooFew || price === affordable.at(-1))
       .map((price) => {
         const chances = beliefs.map(({ posterior, noiseAt }) => {
           const noise = noiseAt(Math.max(needed, price.requests));

@@ -33,6 +33,16 @@ const GUARDS = {
     return tried.every(({ kv_connector }) => kv_connector === "none");
   },
 
+  "idle limit"(more) {
+    // A dozen clients are all that the SLO allows, so no limit of this space is ever reached.
+    const space = gridOf(UNKNOWN, { max_num_seqs: [256, 512, 1024], option: ["off", "on"] }, CLIENTS);
+    const { tried } = drive(problemOf("ttft_p95<200", space, more), (setup) => {
+      const measured = slotServer(setup, 12);
+      return { ...measured, point: { ...measured.point, peak_running: Math.min(12, setup.concurrency) } };
+    });
+    return tried.every(({ max_num_seqs }) => max_num_seqs === 256);
+  },
+
   "below a failure"(more) {
     const problem = problemOf("ttft_p95<200", spaceOf(UNKNOWN, {}, CLIENTS), more);
     const loads = loadsOf(
