@@ -98,6 +98,7 @@ function stateAt(p: Parameters, server: Server, load: Load | undefined) {
     const tokensPerMs = busy * peakPerMs * outputLen;
     batch = (tokensPerMs * stepMs) / (1 - tokensPerMs * perSequenceMs);
     waitMs = busy ** (Math.sqrt(2 * (slots + 1)) - 1) / (1 - busy) / peakPerMs / 2;
+    waitMs += (p.promptQueue * promptMs * busy) / (1 - busy) / 2;
   }
   const clients =
     (load?.kind === "concurrency" ? load.value : load ? UNSTATED.allAtOnce : UNSTATED.clients) / replicas;

@@ -32,13 +32,15 @@ export interface Evidence {
   readonly related?: readonly Observation[];
   /** Points of any other scenario. They only calibrate the historical mode. */
   readonly foreign?: readonly Observation[];
+  /** The points that the trends are fitted to, if not all. */
+  readonly shaping?: readonly Observation[];
   readonly failures?: readonly FailedTrial[];
   nameOf?(point: Point): string;
 }
 
 export function fitModel(
   subject: Subject,
-  { observations, related = [], foreign = [], failures = [], nameOf = cellKey }: Evidence,
+  { observations, related = [], foreign = [], shaping, failures = [], nameOf = cellKey }: Evidence,
 ) {
   const { candidates, priors } = subject;
   const { mode = "auto" } = subject.trust;
@@ -52,7 +54,7 @@ export function fitModel(
   const axes = axesOf(cellsSeen, grid?.values, grid?.defaults).map((axis) =>
     axis.kind === "limit" && relieves(axis.knob) ? { ...axis, kind: "unknown" as const } : axis,
   );
-  const blend = blendOf(subject, all, { fitted, axes, modes });
+  const blend = blendOf(subject, shaping ?? all, { fitted, axes, modes });
   const slowdowns = fitSlowdowns(subject, blend, fitted, axes);
 
   const calibratedOn = (points: readonly Observation[]) =>

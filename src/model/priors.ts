@@ -43,6 +43,12 @@ export const PRIORS = {
     decode: { level: 0.12, byLoad: 0.03, byCell: 0.02, byStatistic: 0.05, run: 0.015 },
   },
 
+  /**
+   * One cell before and after: the typical change in its speed. The fluid model is its only trend, so that must show the
+   * queue of prompts; and it is fitted to that cell alone, so it follows the load more closely.
+   */
+  comparison: { size: 0.1, promptQueue: 1, byLoad: 0.04 },
+
   /** The sampling error of a p95, times √requests. It rests on a few swings of the queue. Arrivals alone give 1. */
   tailNoise: 1.3,
 
@@ -66,6 +72,8 @@ export const PRIORS = {
     efficiency: 0.7,
     /** How much longer a prompt waits for each doubling of the batch. */
     crowding: 0.5,
+    /** In open loop, the multiple of Pollaczek and Khinchine's wait that prompts spend behind one another. */
+    promptQueue: 0,
     /** The cached tokens of a GPU where the catalog cannot tell. It is generous, so that only measurements make it bind. */
     kvTokens: 2e6,
     spread: { ttft: 0.4, decode: 0.1 },

@@ -83,7 +83,9 @@ describe("the change in capacity", () => {
   test("is that of throughput in a closed loop, per GPU", () => {
     const sweep = (tp, factor) =>
       [4, 8, 16].map((clients) => closed({ tp }, clients, 200, factor * 40 * clients));
-    expect(asShares(compare(sweep(1, 1), sweep(1, 0.9)).change).value).toBeCloseTo(-0.1);
+    const { value, low, high } = asShares(compare(sweep(1, 1), sweep(1, 0.9)).change);
+    expect(Math.abs(value + 0.1)).toBeLessThan(0.01);
+    expect([low < -0.1, high > -0.1]).toEqual([true, true]);
     expect(compare(sweep(1, 1), sweep(1, 0.9)).status).toBe("worse");
     expect(compare(sweep(1, 1), sweep(2, 2))).toMatchObject({ status: "same", changed: ["tp"] });
   });
