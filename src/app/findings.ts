@@ -8,8 +8,8 @@ import type { Study } from "../domain/study-schema.js";
 import { UNFINISHED } from "../judge/data-warnings.js";
 import { fitModels } from "../model/predictions.js";
 import { setupsOf } from "../model/types.js";
-import { withCheapestFleet } from "../report/analysis/cheapest-fleet.js";
 import type { Findings } from "../report/analysis/findings.js";
+import { withCheapestFleet, withFewestChanges } from "../report/analysis/recommendation.js";
 import { suggest } from "../search/advice.js";
 import { notTried } from "../search/default-space/not-tried.js";
 import type { Problem } from "../search/types.js";
@@ -54,7 +54,7 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
   const byKnobs = cellNamer([...measurements.map(({ point }) => point), ...setups]);
   const nameOf = (point: Point) => source.labelOf?.(point) ?? byKnobs(point);
   const judgements = (await source.judgements?.(problem, state)) ?? judgeEvidence(run, state, slo);
-  const ranked = source.rank(judgements, problem, nameOf);
+  const ranked = withFewestChanges({ answer: source.rank(judgements, problem, nameOf), slo, reference });
   const { answer, densest } = withCheapestFleet({ study, slo, answer: ranked });
 
   const suggests = !source.measurer && setups.length > 0;

@@ -12,7 +12,7 @@ export interface TuneResult {
   readonly run_dir: string;
   readonly slo: string;
   readonly recommendation: Recommendation | null;
-  /** The points within 1% of the recommendation, which lost because they have less headroom. */
+  /** The points within 1% of the recommendation, which lost for more changes from the reference, or less headroom. */
   readonly ties: readonly Recommendation[];
   /** For `unproven`: the best point that is proven. */
   readonly best_proven: Recommendation | null;

@@ -28,7 +28,7 @@ export interface Answer {
   readonly status: Status;
   /** Absent for `not-met`, and when nothing can be said. */
   readonly best?: Ranked;
-  /** Within 1% of the best, with less headroom. */
+  /** Within 1% of the best. */
   readonly ties: readonly Ranked[];
   /** For `unproven`: the best point that is proven. */
   readonly bestProven?: Ranked;

@@ -1,7 +1,7 @@
 /** Why the winner wins: its gain over the reference, its bottleneck, and what each change is worth. */
 import { describe, expect, onTestFinished, test } from "vitest";
 import { setupOf } from "../../src/domain/point.js";
-import { withCheapestFleet } from "../../src/report/analysis/cheapest-fleet.js";
+import { withCheapestFleet, withFewestChanges } from "../../src/report/analysis/recommendation.js";
 import { buildReport } from "../../src/report/build-report.js";
 import { renderTerminal } from "../../src/report/render/terminal.js";
 import { scratch, tune } from "../support/cli.js";
@@ -24,7 +24,10 @@ function searched(points, changeOf, rest = {}) {
   const capacity = (cell) => {
     const [low, value, high] = changeOf(cell);
     return {
-      setup: { ...cell, ...(cell.concurrency ? { concurrency: 8 } : { request_rate: 4 }) },
+      setup: {
+        ...cell,
+        ...(cell.concurrency ? { concurrency: 8 } : { request_rate: cell.tp === 2 ? 10 : 4 }),
+      },
       objective: 1,
       change: { low, value, high },
       evidence: "fitted",
@@ -45,7 +48,7 @@ describe("the gain of a search", () => {
   ])("is the model's, where the reference's only trial %s", (_, rate, ttftMs) => {
     const findings = searched(withReferenceAt(rate, ttftMs), () => [-0.5, -0.2, -0.1]);
     expect(screenOf(findings)).toContain(
-      "Gain +25% per GPU over the engine's defaults (up to about 4 requests/s on 1 GPU); 90% interval +11.1% to +100% (fitted)",
+      "Gain +25% per GPU over the engine's defaults (up to about 4 requests/s on 1 GPU, against 10 requests/s for the recommended cell); 90% interval +11.1% to +100% (fitted)",
     );
   });
 
@@ -181,6 +184,15 @@ describe("the first screen", () => {
     expect(buildReport(findingsOf([open(sessions, 1, 100)])).scope).toContain(
       "512 tokens in, 100 tokens out, 20 shared prefixes of 400 tokens, sessions of 5 turns, 3 s between turns, burstiness 0.5",
     );
+  });
+
+  test("recommends the tie with the fewest changes from the reference, if it is as well proven", () => {
+    const bestWith = (plain) => {
+      const points = [open({ tp: 2, max_num_seqs: 64 }, 10, 300), open({ tp: 2 }, 10, 400, plain)];
+      return withFewestChanges(findingsOf(points, { reference: REFERENCE })).best.cell;
+    };
+    expect(bestWith({})).toBe("tp2");
+    expect(bestWith({ num_requests: 10 })).toBe("tp2_mns64");
   });
 
   test("recommends the cell of the cheapest fleet, if it is as well proven", () => {

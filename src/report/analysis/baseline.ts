@@ -42,6 +42,8 @@ export interface Gain {
   readonly gain: Interval;
   /** The reference at the load that was compared. */
   readonly against: Point;
+  /** Where the model made the comparison: the recommended cell at the edge of the SLO, which is above its proof. */
+  readonly edge?: Point;
   readonly evidence: Evidence;
   /** The reference's best point within the SLO, or its nearest miss. A plan may have neither. */
   readonly ranked?: Ranked;
@@ -98,7 +100,8 @@ function modelledGain(cell: Point, best: Ranked, findings: Findings): Gain | und
   if (!capacity?.change) return undefined;
   const gain = reversed(capacity.change);
   const evidence = best.evidence === "simulated" ? best.evidence : capacity.evidence;
-  return { outcome: outcomeOf(gain), gain, against: capacity.setup, evidence };
+  const edge = findings.models.capacity(setupOf(best.point), setupOf(best.point))?.setup;
+  return { outcome: outcomeOf(gain), gain, against: capacity.setup, edge, evidence };
 }
 
 /** From the change on going from one cell to another, that on going back. */

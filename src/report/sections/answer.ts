@@ -96,12 +96,13 @@ function gainFact(comparison: Comparison, best: Ranked, findings: Findings): Fac
       evidence: originOf(ranked),
     };
   }
-  const { gain, against, evidence, outcome, ranked } = comparison;
+  const { gain, against, edge, evidence, outcome, ranked } = comparison;
   const isModelled = against !== ranked?.point;
   const cell = tell(against, findings);
   const size = gpusOf(against) === gpusOf(best.point) ? "" : ` on ${counted(gpusOf(against), "GPU")}`;
-  const wasRun = ranked && formatLoad(ranked.point) === formatLoad(against);
-  const load = `${wasRun ? "at" : "up to about"} ${formatLoad(against)}${isModelled ? size : ""}`;
+  // The proven load may be below the reference's edge, so the figure that was compared with it is given too.
+  const mine = edge ? `, against ${formatLoad(edge)} for the recommended cell` : "";
+  const load = isModelled ? `up to about ${formatLoad(against)}${size}${mine}` : `at ${formatLoad(against)}`;
   // An interval describes the noise of trials, which says nothing of a simulator's error.
   const interval =
     evidence === "simulated" && !isSearched(best, findings)
@@ -117,7 +118,7 @@ function gainFact(comparison: Comparison, best: Ranked, findings: Findings): Fac
       mayHoldMore(ranked, findings) &&
       "no higher load of it is known to fail, so the gain may be less",
   ].filter(Boolean);
-  const where = cell === DEFAULTS && source === "defaults" ? load : `${cell}${wasRun ? "" : ","} ${load}`;
+  const where = cell === DEFAULTS && source === "defaults" ? load : `${cell}${isModelled ? "," : ""} ${load}`;
   const text = `${formatChange(gain.value)} ${perWhat(findings)} over ${whose} (${where})${interval}`;
   return { label, text: text + (remarks.length > 0 ? `; ${remarks.join(", ")}` : "") + caveat, evidence };
 }

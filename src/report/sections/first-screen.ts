@@ -7,13 +7,13 @@ import { loadOf } from "../../domain/point.js";
 import { DEFAULT_ERROR_SHARE, formatBound } from "../../domain/slo.js";
 import type { Ranked } from "../../judge/answer.js";
 import type { Limited } from "../analysis/bottleneck.js";
-import { cheaperThan } from "../analysis/cheapest-fleet.js";
 import { deploymentOf, launchLine } from "../analysis/deployment.js";
 import type { Findings } from "../analysis/findings.js";
 import { costPerMillionTokens, type Fleet, fleetOf, priceOf, type Sizing } from "../analysis/fleet.js";
 import type { GpuOffer } from "../analysis/gpu-offers.js";
 import { type KnobGain, untestedKnobsOf } from "../analysis/knob-effects.js";
 import { failuresAround, isPlanned, originOf, subjectOf } from "../analysis/points.js";
+import { cheaperThan } from "../analysis/recommendation.js";
 import { type Block, type Fact, facts, text } from "../blocks.js";
 import { settingInWords, tell, variantsInWords } from "../cell-words.js";
 import {

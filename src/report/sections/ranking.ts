@@ -65,7 +65,11 @@ function whyItLost(ranked: Ranked, { answer: { best, ties }, objective, densest 
 
 function headroomAgainst(tie: Ranked, best: Ranked): string {
   const [own, winner] = [tie.binding?.headroom ?? 0, best.binding?.headroom ?? 0];
-  return own < winner ? `only ${formatShare(own)} headroom` : "no more headroom";
+  return own < winner
+    ? `only ${formatShare(own)} headroom`
+    : own > winner
+      ? "more changes from the reference"
+      : "no more headroom";
 }
 
 function planSection(champions: readonly Ranked[], findings: Findings): Section {
