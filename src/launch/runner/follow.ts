@@ -43,6 +43,7 @@ export async function follow(
         const problem = await stopEngine(job, site, process.processes());
         if (problem)
           console.error(redact(`The server may still be running on ${node.name}: ${problem}.`, secrets));
+        else await process.exit;
       }),
     );
 

@@ -160,8 +160,13 @@ export class LiveServer {
     this.progress = progress;
   }
 
+  /** Prefill, then decode, then the router, whichever nodes they are on. */
   private serving(): Member[] {
-    return this.members.filter(({ serves }) => serves);
+    const stageOf = ({ placed }: Member) => ["prefill", "decode", "router"].indexOf(placed.role);
+    return sortBy(
+      this.members.filter(({ serves }) => serves),
+      [stageOf],
+    );
   }
 
   private hasFailed(): boolean {
