@@ -97,7 +97,7 @@ export class KubernetesJob implements QueuedJob {
     if (this.cancelled || this.mailbox.progress()?.stage === "stopped") return false;
     if (this.isLinked()) return true;
     const sighting = await this.sight(signal);
-    return "silence" in sighting || !endingOf(sighting.job, sighting.pods);
+    return "silence" in sighting || !endingOf(sighting.job, sighting.pods, this.hasRun());
   }
 
   async outcome(signal: AbortSignal, onPhase?: OnPhase): Promise<Outcome> {
@@ -121,7 +121,7 @@ export class KubernetesJob implements QueuedJob {
       const sighting = await this.sight(signal);
       lookedAt = performance.now();
       // A failure may be the cluster's doing, so it is believed only if the pod is still there afterwards.
-      const ending = "silence" in sighting ? undefined : endingOf(sighting.job, sighting.pods);
+      const ending = "silence" in sighting ? undefined : endingOf(sighting.job, sighting.pods, this.hasRun());
       const latest = this.mailbox.result();
       if (latest?.kind === "measured") return latest;
       if (ending) return this.conclude(ending);
@@ -175,6 +175,10 @@ export class KubernetesJob implements QueuedJob {
       ({ hasAnswered, ending }) => hasAnswered && ending === undefined,
     );
     return open.length === this.size.nodes;
+  }
+
+  private hasRun(): boolean {
+    return this.links.size > 0 || this.mailbox.progress() !== undefined;
   }
 
   private endGathering(): void {

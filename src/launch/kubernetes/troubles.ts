@@ -68,8 +68,17 @@ const BARRED = /taint|node affinity\/selector|were unschedulable/;
 const CONTROL_PLANE = /node-role\.kubernetes\.io\/(?:control-plane|master)/;
 const DISTURBED = "if that keeps happening, give trials a launcher.priority_class or steadier nodes";
 
-/** Undefined while the Job may still give a result. */
-export function endingOf(job: Resource | undefined, pods: readonly Resource[]): Trouble | undefined {
+/** Undefined while the Job may still give a result. `hasRun` tells a Job that its queue evicted from one that waits in it. */
+export function endingOf(
+  job: Resource | undefined,
+  pods: readonly Resource[],
+  hasRun: boolean,
+): Trouble | undefined {
+  if (job?.spec.suspend && (hasRun || pods.some(({ metadata }) => metadata.deletionTimestamp))) {
+    const remedy =
+      "if that keeps happening, give trials a higher priority there, or see why their pods are not ready in time";
+    return trouble("lost", "was evicted by its queue", remedy);
+  }
   // When one pod fails, the others are deleted, or exit with 0 once they have lost it.
   const endings = ({ status }: Resource) =>
     status?.containerStatuses?.flatMap(({ state }) => state?.terminated ?? []) ?? [];
@@ -114,11 +123,6 @@ function podEndingOf(job: Resource | undefined, pod: Resource | undefined): Trou
     return trouble("lost", `had its pod evicted${quoted(message)}`, remedy);
   }
   if (!job || job.metadata.deletionTimestamp) return trouble("lost", "was deleted from outside", DISTURBED);
-  if (job.spec.suspend && pod?.metadata.deletionTimestamp) {
-    const remedy =
-      "if that keeps happening, give trials a higher priority there, or see why their pods are not ready in time";
-    return trouble("lost", "was evicted by its queue", remedy);
-  }
   if (pod ? pod.metadata.deletionTimestamp : (failed ?? job.status?.failed))
     return trouble("lost", "had its pod deleted", DISTURBED);
 

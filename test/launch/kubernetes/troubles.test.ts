@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { sharedMemoryGibOf } from "../../../src/engines/processes.js";
 import { withSharedMemory } from "../../../src/launch/kubernetes/shared-memory.js";
-import { delayOf } from "../../../src/launch/kubernetes/troubles.js";
+import { delayOf, endingOf } from "../../../src/launch/kubernetes/troubles.js";
 
 function unscheduled(reasons) {
   const message = `0/5 nodes are available: ${reasons}. preemption: 0/5 nodes are available: 5 No preemption victims found for incoming pod.`;
@@ -56,4 +56,10 @@ it.each([
   expect(delayOf({ spec: { completions } }, undefined, [{ reason: "FailedCreate", message }]).kind).toBe(
     kind,
   );
+});
+
+it("takes a suspended Job for evicted if it has run, though its pod is already gone", () => {
+  const job = { metadata: {}, spec: { suspend: true } };
+  expect(endingOf(job, [], false)).toBeUndefined();
+  expect(endingOf(job, [], true)).toMatchObject({ kind: "lost", what: "was evicted by its queue" });
 });
