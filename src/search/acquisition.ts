@@ -164,6 +164,8 @@ export function acquirerFor(
     const own = model.of(cell);
     const isBest = isIncumbent && state.isSame(cell, best.cell);
     const isRival = isIncumbent && !isBest;
+    // Narrowing a capacity down helps to aim a proof, and is too late once the proofs have begun elsewhere.
+    if (isBest && proofAgain > 0 && !state.isRunning(cell)) return undefined;
     const capacity = own.capacity(loads) ?? own.lightLoad(loads);
     /** The load at which it would draw level with the best. */
     const level =

@@ -18,6 +18,8 @@ import type { History, Problem, SkippedCell } from "./types.js";
 /** Advice is free to ignore, so it lists longer shots than a search would pay for. */
 const LEAST_CHANCE = 0.001;
 const MOST_SKIPPED = 1000;
+/** A guard may have to simulate a cell to say why it is left out. */
+const MOST_VETOES = 50;
 
 /** Why each cell that has no measurement and no failure was not worth a trial. Of a large space, only some. */
 export function skippedCells(problem: Problem, history: History): SkippedCell[] {
@@ -30,15 +32,16 @@ export function skippedCells(problem: Problem, history: History): SkippedCell[] 
     cellKey(setup),
   );
 
+  let vetoes = 0;
   const reasonFor = (cell: Setup): Omit<SkippedCell, "cell"> => {
     const { obstacle, like, chance } = state.launchOf(cell);
     if (obstacle) return { reason: obstacle };
     if (like && chance < 0.5)
       return { reason: `it is like ${nameOf(like.cell)}, which failed (${like.cause})` };
-    const veto = vetoOf(state, cell);
-    if (veto) return { reason: veto };
     if (state.counted.length === 0) return { reason: "the run ended before its turn" };
     const [trial] = scored.get(cellKey(cell)) ?? [];
+    const veto = !trial && vetoes++ < MOST_VETOES && vetoOf(state, cell);
+    if (veto) return { reason: veto };
     const odds = trial
       ? `it has a chance of ${percent(Math.min(trial.chance, 0.99))} to beat the best (${formatLoad(trial.setup)})`
       : "it ranked below the cells that were looked at closely";

@@ -135,9 +135,10 @@ function stepFrom(state: SearchState, top: Observation): Setup | undefined {
     const modelled = model.of(cell).capacity(loads) ?? from;
     // Far past its capacity a server only shows its peak, so the step stays within reach of what is expected.
     target = clamp(from / used, modelled, Math.max(modelled, from * Math.exp(priors.economy.openingReach)));
-    // A failure has shown the cliff, and a short open loop cannot tell a smaller step from its noise.
-    if (Number.isFinite(ceiling) || target < from * Math.exp(2 * priors.trial.belowCapacity))
-      return undefined;
+    const failed = Math.min(...state.trialsOf(cell).flatMap((one) => (passes(one) ? [] : amountOf(one))));
+    target = Math.min(target, Math.sqrt(from * failed));
+    // A short open loop cannot tell a smaller step from its noise. With no failure to halve the way to, it is bolder.
+    if (target < from * Math.exp((failed < Infinity ? 1 : 2) * priors.trial.belowCapacity)) return undefined;
   }
   const amount = loads.ladder[rungAt(loads.ladder, Math.min(target, mostLoad(state, cell, "search")))] ?? 0;
   return amount > from ? { ...cell, ...loadKeys(state.loadAt(amount)) } : undefined;

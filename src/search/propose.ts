@@ -104,7 +104,8 @@ export function propose(problem: Problem, history: History): Proposal {
     const unvaried = state.model.axes.filter((axis) =>
       counted.every(({ cell }) => axis.coordinateOf(cell) === axis.coordinateOf(next.setup)),
     );
-    const launches = (Math.log2(1 + (acquired?.worth ?? 0)) + unvaried.length) / 2;
+    const expected = (Math.log2(1 + (acquired?.worth ?? 0)) + unvaried.length) / 2;
+    const launches = Math.min(expected, Math.max(0, (history.left?.trials ?? Infinity) - 2));
     const each = gpusOf(next.setup) * launchSeconds(state) + (next.price?.gpuSeconds ?? 0) / 2;
     return trialOf(next, launches * each + 1.5 * (ahead?.gpuSeconds ?? 0));
   }

@@ -83,10 +83,14 @@ export function searchStateOf(problem: Problem, history: History, purpose: Purpo
     riskFrom(points, failures),
     once(() => riskFrom(points, [...oldFailures, ...failures])),
   ];
-  /** What failed in an earlier run may have been mended since. */
+  const now = observations.at(-1)?.cell ?? {};
+  const hasChanged = oldFailures.some(({ setup }) =>
+    ["engine_version", "model", "gpu"].some((key) => key in now && setup[key] !== now[key]),
+  );
+  /** What failed in an earlier run may have been mended by another release, model or GPU. */
   const riskOf = (cell: Setup) => {
     if (oldFailures.length === 0) return ownRisk(cell);
-    const [{ chance, like }, mended] = [fullRisk()(cell), priors.effects.changed.chance];
+    const [{ chance, like }, mended] = [fullRisk()(cell), hasChanged ? priors.effects.changed.chance : 0];
     return { like, chance: (1 - mended) * chance + mended * ownRisk(cell).chance };
   };
 

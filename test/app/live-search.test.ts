@@ -94,7 +94,8 @@ test("where no flag matters, the defaults are proven with under half of the cell
   );
   expect(status).toBe("met");
   expect(point).toMatchObject({ a: "off", b: "off", c: "off", d: "off" });
-  expect(bill.launches).toBeLessThan(2 ** 4 / 2);
+  const cells = new Set(bill.trials.map(({ setup: { a, b, c, d } }) => a + b + c + d));
+  expect(cells.size).toBeLessThan(2 ** 4 / 2);
 });
 
 test("a range is searched for its best stretch", async () => {

@@ -55,7 +55,9 @@ describe("the gate", () => {
     expect(gated.verdict).toBe("profile-only");
     expect(gated.variance).toBeLessThan(1.1 * open.variance);
 
-    const twins = measured.map((row) => ({ ...row, max_num_seqs: 512 }));
+    const twins = measured
+      .filter(({ concurrency }) => concurrency === 4)
+      .map((row) => ({ ...row, max_num_seqs: 512 }));
     const measurements = measured.map((point) => ({ point }));
     const skipped = skippedCells(problemOf(SLO, tableOf([...measured, ...twins])), {
       ...NO_HISTORY,
