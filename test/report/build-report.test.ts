@@ -370,6 +370,7 @@ describe("below the first screen", () => {
     expect(sections.map(({ title }) => title)).toEqual([
       "Not known",
       "Why these settings",
+      "Autoscaling",
       "Latency against load",
       "Reproducing this run",
     ]);

@@ -92,7 +92,7 @@ describe("the gain of a search", () => {
 
   test("is told knob by knob, with a draft's length counted under its method", () => {
     const drafts = { speculative_method: "ngram", num_speculative_tokens: 3 };
-    const points = [open({ tp: 2, ...drafts }, 10, 400), open({ tp: 1 }, 2, 300)];
+    const points = [open({ tp: 2, ...drafts }, 10, 400), open({ tp: 2 }, 5, 300), open({ tp: 1 }, 2, 300)];
     const findings = searched(points, ({ tp }) => (tp === 1 ? [-0.3, -0.2, -0.1] : [-0.6, -0.5, -0.4]));
     expect(buildReport(findings).summary.knob_gains).toMatchObject([
       { knob: "speculative_method", value: "ngram", gain: 1, high: 1.5, evidence: "fitted" },
@@ -100,6 +100,15 @@ describe("the gain of a search", () => {
     ]);
     expect(screenOf(findings)).toContain(
       "Each change ngram speculation: +100% (+66.7% to +150%); TP 2: +25% (+11.1% to +42.9%) (fitted)",
+    );
+  });
+
+  test("is not split among knobs that were only changed together", () => {
+    const points = [open({ tp: 2, max_num_seqs: 64 }, 10, 400), open({ tp: 1 }, 2, 300)];
+    const isReference = ({ tp, max_num_seqs }) => tp === 1 && max_num_seqs === undefined;
+    const findings = searched(points, (cell) => (isReference(cell) ? [-0.6, -0.5, -0.2] : [0, 0, 0]));
+    expect(screenOf(findings)).toContain(
+      "Each change TP 2 and 64 sequences, tried only together: +100% (+25% to +150%) (fitted)",
     );
   });
 

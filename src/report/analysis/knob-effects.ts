@@ -95,8 +95,10 @@ export interface KnobGain {
   readonly value?: Value;
   /** The reference's value, absent in the same way. */
   readonly from?: Value;
+  /** Where no cell that ran tells this knob from others: all of them, which share one gain. */
+  readonly together?: readonly string[];
   readonly gain?: number;
-  /** The 90% interval of a fitted gain. It is wide for knobs that the trials only changed together. */
+  /** The 90% interval of a fitted gain. */
   readonly low?: number;
   readonly high?: number;
   /** With the reference's value, the cell cannot start or holds no load. */
@@ -121,26 +123,40 @@ export function knobGainsOver(comparison: Comparison | undefined, findings: Find
       (!knobOf(knob)?.descriptive || (own[knob] !== undefined && theirs[knob] !== undefined)) &&
       [own, theirs].every((cell) => knobOf(knob)?.onlyIf?.(cell) ?? true),
   );
-  const gains = changed.map((knob): KnobGain => {
-    const about = { knob, value: own[knob], from: theirs[knob] };
-    const undone =
-      changed.length === 1 ? reference : canonical({ ...withoutKnob(own, knob), [knob]: theirs[knob] });
-    const champion = championOf(findings.answer.ranking.filter(({ point }) => isCell(point, undone)));
-    if (champion && !needsModel(champion, best, findings)) {
-      const evidence = originOf(champion);
-      if (champion.result === "fail") return { ...about, isNeeded: true, evidence };
-      if (champion.objective && best.objective)
-        return { ...about, gain: best.objective / champion.objective - 1, evidence };
-    }
-    const capacity = capacityOf(undone, best, findings);
-    if (capacity === undefined) return about;
-    const evidence = best.evidence === "simulated" || capacity.ruledOut ? "simulated" : capacity.evidence;
-    if (capacity.objective === undefined) return { ...about, isNeeded: true, evidence };
-    const { value: gain, ...interval } = capacity.change ? reversed(capacity.change) : { value: undefined };
-    // As for the whole gain, an interval describes the noise of trials, and a plan has none.
-    return { ...about, gain, ...(!isPlanned(best, findings) && interval), evidence };
+  // The model would split a gain among knobs that only ever changed together by its priors alone.
+  const cells = findings.answer.ranking.map(({ point }) => canonical({ ...off, ...point }));
+  const whereSet = (knob: string) => cells.map((cell) => Number(cell[knob] === own[knob])).join("");
+  const groups = [...group(changed, isPlanned(best, findings) ? String : whereSet).values()];
+  const gains = groups.flatMap((knobs) => {
+    const undo = (cell: Point, knob: string): Point => ({ ...withoutKnob(cell, knob), [knob]: theirs[knob] });
+    const worth = gainOver(
+      groups.length === 1 ? reference : canonical(knobs.reduce(undo, own)),
+      best,
+      findings,
+    );
+    const together = knobs.length > 1 ? knobs : undefined;
+    return knobs.map(
+      (knob): KnobGain => ({ knob, value: own[knob], from: theirs[knob], together, ...worth }),
+    );
   });
   return sortBy(gains, [({ gain = -1, isNeeded }) => (isNeeded ? -Infinity : -gain)]);
+}
+
+function gainOver(cell: Point, best: Ranked, findings: Findings): Omit<KnobGain, "knob"> {
+  const champion = championOf(findings.answer.ranking.filter(({ point }) => isCell(point, cell)));
+  if (champion && !needsModel(champion, best, findings)) {
+    const evidence = originOf(champion);
+    if (champion.result === "fail") return { isNeeded: true, evidence };
+    if (champion.objective && best.objective)
+      return { gain: best.objective / champion.objective - 1, evidence };
+  }
+  const capacity = capacityOf(cell, best, findings);
+  if (capacity === undefined) return {};
+  const evidence = best.evidence === "simulated" || capacity.ruledOut ? "simulated" : capacity.evidence;
+  if (capacity.objective === undefined) return { isNeeded: true, evidence };
+  const { value: gain, ...interval } = capacity.change ? reversed(capacity.change) : { value: undefined };
+  // As for the whole gain, an interval describes the noise of trials, and a plan has none.
+  return { gain, ...(!isPlanned(best, findings) && interval), evidence };
 }
 
 /** Of a range, the values nearest to half and twice the chosen one: closer ones would all show no effect. */

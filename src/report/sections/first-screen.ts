@@ -23,6 +23,7 @@ import {
   formatCheck,
   formatDollars,
   formatMargin,
+  joined,
   optional,
   perWhat,
 } from "../words.js";
@@ -108,18 +109,21 @@ function heldBackFact(limited: Limited, findings: Findings): Fact | undefined {
 /** The line is marked with the weakest evidence among its figures. */
 function knobGainsFact(gains: readonly KnobGain[]): Fact | undefined {
   if (gains.every(({ evidence }) => evidence === undefined)) return undefined;
-  const parts = gains
-    .slice(0, MOST_KNOB_GAINS)
-    .map(({ knob, value, from = "", gain, low, high, isNeeded }) => {
-      const setting =
-        value === undefined
-          ? `the default in place of ${settingInWords(knob, from)}`
-          : settingInWords(knob, value);
-      const interval =
-        low === undefined || high === undefined ? "" : ` (${formatChange(low)} to ${formatChange(high)})`;
-      return `${setting}: ${isNeeded ? "needed" : (optional(gain, formatChange) ?? "not known")}${interval}`;
-    });
-  const more = gains.length > parts.length ? [`${gains.length - parts.length} more`] : [];
+  const settingOf = ({ knob, value, from = "" }: KnobGain) =>
+    value === undefined
+      ? `the default in place of ${settingInWords(knob, from)}`
+      : settingInWords(knob, value);
+  const changes = uniqBy(gains, ({ knob, together }) => together?.[0] ?? knob);
+  const parts = changes.slice(0, MOST_KNOB_GAINS).map((change) => {
+    const { together, gain, low, high, isNeeded } = change;
+    const settings = together
+      ? `${joined(gains.filter(({ knob }) => together.includes(knob)).map(settingOf))}, tried only together`
+      : settingOf(change);
+    const interval =
+      low === undefined || high === undefined ? "" : ` (${formatChange(low)} to ${formatChange(high)})`;
+    return `${settings}: ${isNeeded ? "needed" : (optional(gain, formatChange) ?? "not known")}${interval}`;
+  });
+  const more = changes.length > parts.length ? [`${changes.length - parts.length} more`] : [];
   const evidence = (["simulated", "fitted", "measured"] as const).find((weakest) =>
     gains.some((gain) => gain.evidence === weakest),
   );
