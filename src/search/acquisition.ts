@@ -111,7 +111,7 @@ export function acquirerFor(
       explores ? TIE_SHARE : 0,
       breakEven(
         state,
-        (price?.gpuSeconds ?? 0) + proofAgain * (state.isRunning(cell) ? chance : 1),
+        (price?.gpuSeconds ?? 0) + proofAgain * ((state.isRunning(cell) && chance) || 1),
         best.cell,
       ),
     );
@@ -120,7 +120,7 @@ export function acquirerFor(
       price,
       chance: share * chance,
       gain: share * gain,
-      worth: ((explores ? economy.lookAhead : 1) * share * gain) / least,
+      worth: ((explores && proofAgain === 0 ? economy.lookAhead : 1) * share * gain) / least,
     };
   };
 
