@@ -130,19 +130,15 @@ test("a rate of inf sends everything at once", CLOCKED, async () => {
   expect(server.stats.mostInFlight).toBe(30);
 });
 
-test(
-  "a generator that lags marks the run invalid, unless the lag is small beside the limit",
-  CLOCKED,
-  async () => {
-    const server = await serve();
-    const stalls = setInterval(() => block(120), 150);
-    const options = { setup: { request_rate: 50 }, requests: 30 };
-    const [close, far] = [await load(server, options), await load(server, { ...options, slo: SLO })];
-    clearInterval(stalls);
-    expect(close).toMatchObject({ kind: "failed", cause: "invalid" });
-    expect(far.point.send_lag_p99_ms).toBeGreaterThan(80);
-  },
-);
+test("a generator that lags marks the run invalid, unless the lag is small beside the limit", async () => {
+  const server = await serve();
+  const stalls = setInterval(() => block(120), 150);
+  const options = { setup: { request_rate: 50 }, requests: 30 };
+  const [close, far] = [await load(server, options), await load(server, { ...options, slo: "ttft_p95<60s" })];
+  clearInterval(stalls);
+  expect(close).toMatchObject({ kind: "failed", cause: "invalid" });
+  expect(far.point.send_lag_p99_ms).toBeGreaterThan(80);
+});
 
 test("an abort cancels every stream", async () => {
   const server = await serve({ tpotMs: 60_000 });
