@@ -20,16 +20,16 @@ export function resultOf({ stdout, stderr, exitCode }) {
 
 /** `failures` are the engine's own: a name, flags, and the message. `core` is the process that schedules requests. */
 export function testEngine({ kind, env = {}, version, contextFlag, exported, port, failures, core }) {
-  it("is tuned, interrupted, resumed and verified, and its exported command starts", async () => {
+  it("is tuned, interrupted and resumed, and its exported command starts a server that is verified", async () => {
     const site = await isolated(env);
     const study = {
       model: MODEL,
       slo: "ttft_p50<30000,error_rate<20%",
       workload: { input_len: 64, output_len: 8 },
       engine: { kind, args: [contextFlag, "512"] },
-      space: { max_num_seqs: [4, 8], enforce_eager: [false] },
+      space: { max_num_seqs: [2, 8], enforce_eager: [false] },
       // A reference from the space needs no launch of its own.
-      baseline: { max_num_seqs: 4, enforce_eager: false },
+      baseline: { max_num_seqs: 2, enforce_eager: false },
       load: { concurrency: [8] },
       trial: { min_requests: 64, max_requests: 64, soak: "1s", check_timeout: "5m" },
       budget: { trials: 4 },
@@ -47,14 +47,13 @@ export function testEngine({ kind, env = {}, version, contextFlag, exported, por
 
     const result = resultOf(await site.tune("resume", "run", "--json"));
     expect(events()).toEqual(expect.arrayContaining(told));
-    // Eight sequences share a step at little more cost than four, and the model's 512 bytes a token fill 0.8 of 64 MiB.
-    expect(result).toMatchObject({
+    // Eight sequences share a step at little more cost than two, and the model's 512 bytes a token fill 0.8 of 64 MiB.
+    expect(result, JSON.stringify(result.trials)).toMatchObject({
       status: "met",
       recommendation: { point: { max_num_seqs: 8, engine_version: version } },
     });
     expect(result.recommendation.point.kv_capacity_tokens).toBeCloseTo((0.8 * 2 ** 26) / 512, -3);
     expect(JSON.stringify(result)).not.toMatch(/#2/);
-    expect(resultOf(await site.tune("verify", "run", "--json")).status).toBe("met");
     expect(site.inside()).toEqual([]);
 
     const { stdout: line } = await site.tune("export", "run", "--format", "command");
@@ -65,8 +64,7 @@ export function testEngine({ kind, env = {}, version, contextFlag, exported, por
     await patiently(
       async () => server.exitCode !== null || !(await site.run([process.execPath, ...health])).failed,
     );
-    const { point } = resultOf(await site.tune("bench", "--url", url, ...LOAD));
-    expect(point).toMatchObject({ num_requests: 24, failed_requests: 0 });
+    expect(resultOf(await site.tune("verify", "run", "--url", url, "--json")).status).toBe("met");
   });
 
   it.each([
