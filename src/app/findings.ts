@@ -92,8 +92,10 @@ export async function findingsOf(run: Run, question: Question = {}): Promise<Fin
     models: recalled,
     // Suggesting fits the models, which an export or a verification has no use for.
     get next() {
+      // A plan's candidate is the first thing to measure.
+      const planned = measurements.length === 0 && answer.best ? [setupOf(answer.best.point)] : [];
       const trials = notes.recall("next", () =>
-        suggests ? models.predict(suggest(problem, history, NEXT_TRIALS), { brief: true }) : [],
+        suggests ? models.predict(suggest(problem, history, NEXT_TRIALS, planned), { brief: true }) : [],
       );
       return trials.map((prediction) => ({ prediction, command: commandFor(prediction.setup) }));
     },

@@ -57,14 +57,20 @@ export function skippedCells(problem: Problem, history: History): SkippedCell[] 
     .map((cell) => ({ cell: nameOf(cell), ...reasonFor(cell) }));
 }
 
-/** The trials most likely to change the answer, chosen as if they were to run side by side. */
-export function suggest(problem: Problem, history: History, count: number): Setup[] {
+/** The trials most likely to change the answer, chosen as if they were to run side by side, after `first`. */
+export function suggest(
+  problem: Problem,
+  history: History,
+  count: number,
+  first: readonly Setup[] = [],
+): Setup[] {
   const state = searchStateOf(problem, history, "advice");
   const [incumbent] = contendersIn(state);
   // An answer that rests on an estimate changes most when it is measured properly.
-  const chosen = state.counted
+  const estimated = state.counted
     .filter(({ cell, load, judgement }) => cell === incumbent?.cell && load && judgement.result === "likely")
     .map(({ point }) => setupOf(point));
+  const chosen = [...first, ...estimated];
   while (chosen.length < count) {
     const ahead = searchStateOf(
       problem,

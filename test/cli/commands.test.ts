@@ -236,6 +236,7 @@ test("init writes a study that plans as it stands, and never overwrites one", as
   const { status, exitCode, recommendation, next } = await tuneJson(folder);
   expect([status, exitCode, recommendation.evidence]).toEqual(["unproven", 4, "simulated"]);
   expect(next[0].command).toContain("--engine vllm");
+  expect(recommendation.point).toMatchObject(next[0].point);
   expect((await tune(folder, "init")).exitCode).toBe(2);
   const { launches } = await tuneJson(folder, "--engine", "vllm", "--dry-run");
   expect(launches).toHaveLength(2 * 3 * 2);
