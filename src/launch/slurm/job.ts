@@ -161,7 +161,8 @@ export class SlurmJob {
 
   private lost(what: string): Failure {
     const output = this.output();
-    const last = output.findLast((line) => !SRUN_LINE.test(line)) ?? output[0];
+    const last =
+      output.findLast((line) => !SRUN_LINE.test(line)) ?? output.find((line) => line.includes("error"));
     return failure("infrastructure", last ? `${what}. It last said: ${last}` : `${what}.`, output);
   }
 
