@@ -27,8 +27,7 @@ const SIZES = { max_num_seqs: 38, max_model_len: 256 };
 /** The tokens that are computed at once. */
 const USUAL_BATCH = { ubatch_size: 512 };
 const OTHER_BATCH = { ubatch_size: 64 };
-/** The model was trained with 100,000. */
-const WRONG_ROPE = 10_000;
+const [TRAINED_ROPE, WRONG_ROPE] = [100_000, 10_000];
 const trial = {
   min_requests: 8,
   max_requests: 20,
@@ -54,9 +53,13 @@ describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 1_200_
         workload: { input_len: 4, output_len: 2 },
         load: { concurrency: [1] },
         set: SIZES,
-        space: { kv_cache_dtype: ["q4_0", "q8_0"], ubatch_size: [OTHER_BATCH.ubatch_size] },
+        space: {
+          kv_cache_dtype: ["q4_0", "q8_0"],
+          rope_freq_base: [WRONG_ROPE, TRAINED_ROPE],
+          ubatch_size: [OTHER_BATCH.ubatch_size],
+        },
         baseline: USUAL_BATCH,
-        budget: { trials: 5 },
+        budget: { trials: 8 },
       },
       { out },
     );
@@ -64,7 +67,9 @@ describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 1_200_
     reference = jsonLines(join(out, "journal.jsonl")).find(({ outcome }) => outcome)?.outcome.answers
       .reference;
     expect(result.status).toBe("met");
-    expect(result.recommendation.point.kv_cache_dtype).toMatch(/^(?:auto|q8_0)$/);
+    const { kv_cache_dtype, rope_freq_base } = result.recommendation.point;
+    expect(kv_cache_dtype).not.toBe("q4_0");
+    expect(rope_freq_base).not.toBe(WRONG_ROPE);
     expect(result.recommendation.point.divergence).toBeLessThan(0.01);
     expect(searched[0]).toMatchObject(USUAL_BATCH);
     expect(reference.hasLogprobs).toBe(true);
@@ -83,12 +88,14 @@ describe.skipIf(!canRun)("SmolLM2-135M-Instruct in llama.cpp", { timeout: 1_200_
   }
 
   test("an 8-bit KV cache passes, even in batches of another size than the reference's", async () => {
-    expect(await divergenceOf({ kv_cache_dtype: "q8_0", ...OTHER_BATCH })).toBeLessThan(0.01);
+    expect(
+      await divergenceOf({ kv_cache_dtype: "q8_0", rope_freq_base: TRAINED_ROPE, ...OTHER_BATCH }),
+    ).toBeLessThan(0.01);
   });
 
   test.each([
-    ["a 4-bit KV cache", { kv_cache_dtype: "q4_0" }],
-    ["a wrong --rope-freq-base", { rope_freq_base: WRONG_ROPE }],
+    ["a 4-bit KV cache", { kv_cache_dtype: "q4_0", rope_freq_base: TRAINED_ROPE }],
+    ["a wrong --rope-freq-base", { kv_cache_dtype: "q8_0", rope_freq_base: WRONG_ROPE }],
   ])("%s: fails", async (_, cell) => {
     expect(await divergenceOf(cell)).toBeGreaterThan(0.01);
   });
