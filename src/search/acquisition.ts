@@ -129,7 +129,14 @@ export function acquirerFor(
     // What the model gets wrong about the best trial, it gets wrong about a cell like it. Only the difference counts.
     const rival = isIncumbent && space && best.load && { cell: best.cell, load: best.load };
     const misfit = rival ? model.of(rival.cell).valueAt(rival.load) - best.value : 0;
-    const [passChance, value] = [own.chanceAt(load), own.valuePosteriorAt(load, rival || undefined)];
+    // A table's row passes above failures of its cell only if each of those was a bad run.
+    const { floor } = own.bracketOf(load?.kind);
+    const below = state.trialsOf(cell).filter(({ point, judgement }) => {
+      const amount = loadValueOf(point) ?? 0;
+      return !space && judgement.result === "fail" && amount > floor && amount < (loadValueOf(setup) ?? 0);
+    });
+    const passChance = Math.min(own.chanceAt(load), priors.badRun ** below.length);
+    const value = own.valuePosteriorAt(load, rival || undefined);
     const bar = barFor(cell) + misfit + (isIncumbent && !space ? TIE_SHARE : 0);
     const [price] = pricesAt(cell, loadValueOf(setup) ?? 1);
     // A closed loop that passes against the odds is a fast one, and serves more too. So the gain lies halfway between
@@ -139,7 +146,9 @@ export function acquirerFor(
       passChance * expectedExcess(value, bar),
       expectedExcess(value, cut) + (cut - bar) * passChance,
     ];
-    const gain = load?.kind === "rate" ? apart : (apart + together) / 2;
+    // Far in the tail, a gain says more of the t distribution than of servers. It fades below the chance of a bad run.
+    const belief = Math.min(1, passChance / priors.badRun);
+    const gain = belief * (load?.kind === "rate" ? apart : (apart + together) / 2);
     return priced(cell, setup, passChance * chanceAbove(value, bar), gain, price);
   };
 
