@@ -101,7 +101,7 @@ export const PRIORS = {
     /** No trial counts as cheaper, since each also takes a place in the budget. It is the price of a table's row. */
     leastSeconds: 30,
     /** A new cell also shows what to try next, such as a flag that another one masked. Its gain counts this many times. */
-    lookAhead: 2,
+    lookAhead: 1.7,
     /** A lead in capacity this small is lost in the noise of trials and proofs. */
     unprovable: 0.03,
     /** A changed knob must earn this share, so that the engine's defaults win ties. */
