@@ -1,11 +1,23 @@
 /** The effect of changing one knob of the recommendation: measured where that cell was run, else predicted. */
 
 import { group } from "d3-array";
-import { difference, isNotNil, mapValues, minBy, pick, sortBy, union, uniqBy } from "es-toolkit";
+import {
+  difference,
+  differenceBy,
+  isNotNil,
+  mapValues,
+  minBy,
+  pick,
+  sortBy,
+  union,
+  unionBy,
+  uniqBy,
+} from "es-toolkit";
 import { setupKey, varyingKnobs } from "../../domain/cell.js";
 import { canonical, knobOf, knobsWhere, NEUTRAL_KNOBS } from "../../domain/knobs.js";
 import { gpusOf, loadOf, type Point, setupOf, type Value } from "../../domain/point.js";
 import { isEngineDefault, valuesOf } from "../../domain/space.js";
+import { flagNameOf } from "../../engines/flags.js";
 import { engineFor } from "../../engines/registry.js";
 import type { Ranked } from "../../judge/answer.js";
 import type { Evidence } from "../../judge/judge.js";
@@ -182,12 +194,14 @@ export function untestedKnobsOf(findings: Findings): string[] {
   const points = [...answer.ranking.map(({ point }) => point), ...trials.map(({ setup }) => setup)];
   const [first] = points;
   if (first === undefined || source.words.whyNoCommand || loneAblationOf(findings)) return [];
-  const { space } = engineFor(engineOf(first, findings)?.kind);
+  const { space, flags } = engineFor(engineOf(first, findings)?.kind);
   // A default space already holds every knob that can matter to its study.
   if (findings.space && !findings.study.space)
     return difference(offeredKnobs(findings), varyingKnobs(points));
   const usual = Array.isArray(space) ? knobsWhere((knob) => knob.main) : Object.keys(space);
-  return difference(union(offeredKnobs(findings), usual), varyingKnobs(points));
+  // Two knobs may name one flag: llama.cpp's `parallel` is `max_num_seqs`.
+  const flagOf = (knob: string) => flagNameOf(flags, knob);
+  return differenceBy(unionBy(offeredKnobs(findings), usual, flagOf), varyingKnobs(points), flagOf);
 }
 
 function alternativeOf(
