@@ -60,7 +60,7 @@ describe("the first screen", () => {
   test("does not list a knob whose flag was varied under another name", () => {
     const points = [1, 2].map((parallel) => open({ engine: "llamacpp", parallel }, 4 * parallel, 300));
     const study = { engine: { kind: "llamacpp" }, space: { parallel: [1, 2] } };
-    expect(summaryOf(points, { study }).untested_knobs).not.toContain("max_num_seqs");
+    expect(screenOf(findingsOf(points, { study }))).not.toMatch(/max_num_seqs.*never varied/);
   });
 
   test("merges the runners-up that differ in nothing that matters", () => {
