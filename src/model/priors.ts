@@ -104,6 +104,8 @@ export const PRIORS = {
     lookAhead: 1.7,
     /** A lead in capacity this small is lost in the noise of trials and proofs. */
     unprovable: 0.03,
+    /** When this many other cells tie with the best, the knobs are taken to matter no further. */
+    plateauCells: 8,
     /** A changed knob must earn this share, so that the engine's defaults win ties. */
     changedKnob: 0.002,
     /** Until a trial has passed, gains count from this far below the best that is expected. */

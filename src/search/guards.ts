@@ -1,5 +1,6 @@
 /** What the search does whatever the model says. Each guard has a test that fails without it. */
 import { clamp, maxBy, minBy, uniqBy } from "es-toolkit";
+import { cellKey } from "../domain/cell.js";
 import { gpusOf, loadKeys, loadOf, loadValueOf, type Setup } from "../domain/point.js";
 import { rungAt } from "../model/load-ladder.js";
 import { type Observation, passes } from "../model/observations.js";
@@ -29,6 +30,8 @@ export interface Guard {
   first?(state: SearchState, trials: readonly Acquisition[]): Choice | undefined;
   /** Trials that compete with the acquisition's. */
   offer?(state: SearchState, incumbent: Contender, acquirer: Acquirer): Acquisition[];
+  /** The least expected gain for which a new cell is tried. */
+  leastGain?(state: SearchState): number;
   /** A trial for when no other is worth its cost. */
   last?(state: SearchState, trials: readonly Acquisition[]): Choice | undefined;
 }
@@ -165,6 +168,20 @@ const stepUp: Guard = {
   },
 };
 
+/**
+ * Among many cells that differ by noise, one can always be expected to come out a little ahead. Once so many have tied
+ * with the best, only a gain beyond that noise is worth another.
+ */
+const plateau: Guard = {
+  name: "plateau",
+  leastGain(state) {
+    const { unprovable, plateauCells } = state.priors.economy;
+    const contenders = state.ranksByCapacity ? [] : uniqBy(contendersIn(state), ({ cell }) => cellKey(cell));
+    const ties = contenders.filter(({ value }) => value > (contenders[0]?.value ?? 0) - 2 * unprovable);
+    return ties.length > plateauCells ? 2 * unprovable : 0;
+  },
+};
+
 /** Before the search says that nothing meets the SLO, it tries the likeliest of the lighter loads. */
 const lighterLoad: Guard = {
   name: "lighter load",
@@ -211,6 +228,7 @@ const GUARDS: readonly Guard[] = [
   referenceFirst,
   oldWinner,
   stepUp,
+  plateau,
   lighterLoad,
   secondLaunch,
 ];

@@ -129,6 +129,8 @@ export function propose(problem: Problem, history: History): Proposal {
   const goal = hasIncumbent
     ? `an expected gain of ${percent(top.gain)}`
     : `a chance of ${percent(top.chance)} to meet the SLO`;
+  if (top.worth === 0 && top.gain > 0)
+    return { kind: "stop", reason: `many cells tie with the best, and the best trial has only ${goal}` };
   const hours = problem.priors.economy.paybackSeconds / 3600;
   return {
     kind: "stop",

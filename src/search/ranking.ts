@@ -74,6 +74,12 @@ export function rankTrials(state: SearchState): Ranking {
   const offered = incumbent
     ? guardsOf(state).flatMap((guard) => guard.offer?.(state, incumbent, acquirer))
     : [];
-  const trials = [...modelled, ...offered].filter(isNotNil).sort((a, b) => b.worth - a.worth);
+  const least = Math.max(...guardsOf(state).map((guard) => guard.leastGain?.(state) ?? 0));
+  const trials = [...modelled, ...offered]
+    .filter(isNotNil)
+    .map((trial) =>
+      trial.gain < least && state.trialsOf(trial.setup).length === 0 ? { ...trial, worth: 0 } : trial,
+    )
+    .sort((a, b) => b.worth - a.worth || b.gain - a.gain);
   return { best, hasIncumbent: incumbent !== undefined, trials };
 }

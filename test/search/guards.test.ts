@@ -1,5 +1,7 @@
+import { randomNormal } from "d3-random";
 import { describe, expect, test } from "vitest";
 import { cellKey } from "../../src/domain/cell.js";
+import { seededRandom } from "../../src/math/random.js";
 import { propose } from "../../src/search/propose.js";
 import {
   drive,
@@ -74,6 +76,17 @@ const GUARDS = {
       max_num_seqs: 8,
     }));
     return loadsOf(replay("ttft_mean<450", rows, more)).includes(32);
+  },
+
+  plateau(more) {
+    // Sixteen settings that do nothing, measured with 2% of noise.
+    const random = randomNormal.source(seededRandom(1, "noise"))(1, 0.02);
+    const rows = Array.from({ length: 16 }, (_, i) => {
+      const pace = random();
+      const results = { e2e_mean_ms: 400 * pace, output_tok_s: 400 / pace, num_requests: 5 };
+      return { ...UNKNOWN, option: `value ${i}`, concurrency: 5, ...results };
+    });
+    return replay("e2e_mean<1000", rows, more).tried.length <= 12;
   },
 
   "lighter load"(more) {
