@@ -147,7 +147,7 @@ export function acquirerFor(
       expectedExcess(value, cut) + (cut - bar) * passChance,
     ];
     // Far in the tail, a gain says more of the t distribution than of servers. It fades below the chance of a bad run.
-    const belief = Math.min(1, passChance / priors.badRun);
+    const belief = isIncumbent ? Math.min(1, passChance / priors.badRun) : 1;
     const gain = belief * (load?.kind === "rate" ? apart : (apart + together) / 2);
     return priced(cell, setup, passChance * chanceAbove(value, bar), gain, price);
   };

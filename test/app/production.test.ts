@@ -74,7 +74,7 @@ const REPLICAS = [
     ],
   })),
   replica("cached", all({ prompt: 800, cached: 400 }), { cacheBlocks: 10_000 }),
-  replica("cached", undefined, { labels: { instance: "b", model_name: "other" }, cacheBlocks: 90_000 }),
+  replica("cached", undefined, { labels: { instance: "other", model_name: "other" }, cacheBlocks: 90_000 }),
   replica("heavier", all({ prompt: 1500 })),
   replica("dead", (i) => ({ down: i >= 12 })),
   replica("outage", (i) => ({ down: i >= 5 && i < 14 })),
