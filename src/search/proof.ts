@@ -238,7 +238,9 @@ function proofOfCell(
   ).filter((amount) => amount > held);
 
   // Misses that come in bursts need more requests than the model expects, which an attempt that was left in doubt shows.
-  const tooFew = Math.max(0, ...failures.flatMap(({ last }) => (passes(last) ? last.requests : [])));
+  // The next is no shorter, and from the second doubt on, twice as long.
+  const doubts = failures.flatMap(({ last }) => (passes(last) ? last.requests : []));
+  const tooFew = Math.max(0, ...doubts) * Math.min(2, doubts.length);
   const choices = amounts.flatMap((amount) => {
     const beliefs = beliefsAt(state, cell, amount);
     const holds = chanceOfAll(beliefs.map(({ posterior }) => chanceAbove(posterior, 0)));
