@@ -74,6 +74,8 @@ export function acquirerFor(
           gpusOf(cell) * (launchSeconds(state) + requests / (point.request_throughput ?? Infinity)),
       ),
   );
+  // What a new cell shows of others is worth little after a proof, or after an earlier run has shown it.
+  const isLearning = proofAgain === 0 && !state.problem.earlier?.length;
   const setupAt = (cell: Setup, amount: number): Setup => ({ ...cell, ...loadKeys(loadAt(amount)) });
   const isOpen = (cell: Setup, amount: number) =>
     amount <= mostLoad(cell) && !state.taken.has(setupKey(setupAt(cell, amount)));
@@ -120,7 +122,7 @@ export function acquirerFor(
       price,
       chance: share * chance,
       gain: share * gain,
-      worth: ((explores && proofAgain === 0 ? economy.lookAhead : 1) * share * gain) / least,
+      worth: ((explores && isLearning ? economy.lookAhead : 1) * share * gain) / least,
     };
   };
 
