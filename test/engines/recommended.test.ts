@@ -5,7 +5,7 @@ import { expect, it } from "vitest";
 import { nextCommand } from "../../src/app/next-command.js";
 import { parseSlo } from "../../src/domain/slo.js";
 import { checkEngine } from "../../src/launch/preflight.js";
-import { matchBaseline } from "../../src/report/analysis/baseline-match.js";
+import { matchReference } from "../../src/report/analysis/baseline-match.js";
 import { commandOf, deploymentOf } from "../../src/report/analysis/deployment.js";
 import { closed, findingsOf } from "../report/findings.js";
 
@@ -114,7 +114,7 @@ it("finds the baseline among cells with features that it leaves off, and flags t
   const study = { engine: { kind: "vllm", args: ["--max-model-len", "8192"] } };
   const matched = (baseline) => {
     const findings = findingsOf(points, { baseline, study });
-    const { matches, uncompared } = matchBaseline(findings.answer.best, findings);
+    const { matches, uncompared } = matchReference(findings.answer.best, findings);
     return [matches.map(({ point }) => point.output_tok_s), uncompared];
   };
   expect(matched({ tp: 2, max_model_len: 8192 })).toEqual([[500], []]);
