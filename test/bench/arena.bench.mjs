@@ -23,7 +23,7 @@ const percent = (share) => `${(100 * share).toFixed(1)}%`;
 for (const mode of ["auto", "always", "never"]) {
   const result = score("search", "--trust", mode);
   const target = (text) => mode === "auto" && text;
-  report(`trust ${mode}, trials to within 2% of the best`, result.trials.toFixed(2), target("at most 3.3"));
+  report(`trust ${mode}, trials to within 2% of the best`, result.trials.toFixed(2), target("at most 3.0"));
   report(`trust ${mode}, trials at its own stop`, result.trials_at_stop.toFixed(2), target("at most 6.5"));
   report(`trust ${mode}, answers within 2%`, percent(result.share_near_best), target("at least 92%"));
   report(`trust ${mode}, false met`, result.false_met, "0");

@@ -19,8 +19,8 @@ const PARTS = {
     target: "a lower share than misled",
   },
   "misled-never": { families: ["misled"], seeds: 9, study: under("never") },
-  unguided: { families: UNGUIDED, seeds: 3 },
-  retune: { families: ["retune"], seeds: 6 },
+  unguided: { families: UNGUIDED, seeds: 3, target: "share 0.82 in at most 250 GPU-minutes" },
+  retune: { families: ["retune"], seeds: 6, target: "share 0.86 in at most 100 GPU-minutes" },
 };
 
 const listed = (variable) => process.env[variable]?.split(",");
