@@ -56,6 +56,8 @@ function leavesRoom(state: SearchState, cell: Setup, knob: string, size: number)
   const { point } = maxBy(state.trialsOf(cell), (one) => loadValueOf(one.point) ?? 0) ?? {};
   // The fill of the token budget is a mean over steps, which says nothing of the fullest.
   if (!point || !limit || limit === "token budget") return false;
+  // More clients than slots may reach them, whatever a gauge caught or the throughput suggests.
+  if (limit === "sequence slots" && Number(point.concurrency) > Number(cell[knob])) return false;
   const fill = fillOf({ ...state.space?.grid?.defaults, ...point }, engineTraitsOf(point))[limit] ?? 1;
   const ahead = Math.max(1, (state.model.of(cell).capacity(state.loads) ?? 0) / (loadValueOf(point) ?? 1));
   // Requests in flight grow with the load, and again as each one takes longer.

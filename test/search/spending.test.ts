@@ -29,6 +29,11 @@ describe("what the server says binds it", () => {
     expect(gainWith({ kv_usage: 0.1 })).toBe(0);
   });
 
+  test("more sequences are tried where clients outnumber them, though few seem to decode at once", () => {
+    const state = stateAfter({ max_num_seqs: [2, 8] }, { output_tok_s: 132, tpot_mean_ms: 11.9 });
+    expect(gainOf(state, "max_num_seqs", 8)).toBeGreaterThan(0);
+  });
+
   test("more API servers are tried only where the host is busy", () => {
     const gainAt = (host_cpu) =>
       gainOf(stateAfter({ api_server_count: ["none", 4] }, { host_cpu }), "api_server_count", 4);
