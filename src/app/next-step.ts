@@ -38,6 +38,7 @@ export function historyOf(state: State, running: readonly Setup[] = []): History
   // The first trials were asked for before the server had told its version.
   const dated = (setup: Setup) => (version === undefined ? setup : { engine_version: version, ...setup });
   const started = state.trials.filter(({ outcome }) => outcome.kind === "measured");
+  const startups = startupsOf(started);
   const [compiled, cached] = partition(started, ({ outcome }) => outcome.compiled === true);
   const usualStartup = (trials: State["trials"]) => median(startupsOf(trials)) || undefined;
   const searched = state.trials.filter(({ reference }) => reference !== "outside");
@@ -64,7 +65,7 @@ export function historyOf(state: State, running: readonly Setup[] = []): History
     pending: state.pending.map(({ setup }) => dated(setup)),
     running: running.map(dated),
     asked: searched.length + state.pending.length,
-    startupSeconds: startupsOf(started).length > 0 ? median(startupsOf(started)) : undefined,
+    startupSeconds: startups.length > 0 ? median(startups) : undefined,
     compiledSeconds: usualStartup(compiled),
     cachedSeconds: usualStartup(cached),
   };

@@ -126,13 +126,15 @@ export function reusableShare(workload: Workload): number {
   return 1 - fresh / meanPromptLen(workload);
 }
 
+/** The requests that are sent for each of a trace's own. Only thinning makes it other than 1. */
+export function densityOf({ traceLoad }: Workload, trace: Trace, load: Load): number {
+  return traceLoad === "thin" && load.kind === "rate" ? load.value / traceRate(trace) || 1 : 1;
+}
+
 /** The tokens that a cache must hold to serve every reuse: the prefixes and open sessions, or a trace's shared blocks. */
 export function workingSetTokens(workload: Workload, load: Load): number {
   const trace = timedTrace(workload);
-  if (trace) {
-    const isThinned = workload.traceLoad === "thin" && load.kind === "rate";
-    return reuseOf(trace).sharedTokens * (isThinned ? load.value / traceRate(trace) || 1 : 1);
-  }
+  if (trace) return reuseOf(trace).sharedTokens * densityOf(workload, trace, load);
   const shape = shapeOf(workload);
   const { prefixLen, prefixes, turns, turnTokens } = shape;
   const history = workload.inputLen - prefixLen + ((turns - 2) / 2) * turnTokens;

@@ -2,9 +2,10 @@
 import { range } from "d3-array";
 import type { Load } from "../domain/point.js";
 import type { Prompt } from "../domain/sessions.js";
-import { reuseOf, traceRate } from "../domain/trace.js";
+import { reuseOf } from "../domain/trace.js";
 import {
   buildSchedule,
+  densityOf,
   drawOrder,
   type Schedule,
   scheduleRounds,
@@ -79,9 +80,7 @@ export function coldStartOf(workload: Workload, load: Load, round: number): numb
   const trace = timedTrace(workload);
   if (!trace?.blockTokens) return 0;
   const { reused } = reuseOf(trace);
-  // Thinning sends this many requests for each of the trace's own.
-  const density =
-    workload.traceLoad === "thin" && load.kind === "rate" ? load.value / traceRate(trace) || 1 : 1;
+  const density = densityOf(workload, trace, load);
   const span = Math.ceil(round / density);
   const latest = Math.min(reused.length - span, reused.length / 2);
   if (latest <= 0) return 0;

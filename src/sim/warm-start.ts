@@ -3,10 +3,10 @@ import { range } from "d3-array";
 import type { Load } from "../domain/point.js";
 import {
   buildSchedule,
+  densityOf,
   type Schedule,
   scaleToRate,
   timedTrace,
-  traceRate,
   type Workload,
 } from "../domain/workload.js";
 import { clamp } from "../math/stats.js";
@@ -17,9 +17,7 @@ const MOST_PRIMERS = 3000;
 export function warmSchedule(workload: Workload, load: Load, count: number, seed: string): Schedule {
   const trace = timedTrace(workload);
   if (!trace?.blockTokens) return buildSchedule(workload, load, count, seed);
-  // Thinning sends this many requests for each of the trace's own.
-  const density =
-    workload.traceLoad === "thin" && load.kind === "rate" ? load.value / traceRate(trace) || 1 : 1;
+  const density = densityOf(workload, trace, load);
   const skip = clamp(Math.floor(density * trace.requests.length) - count, 0, MOST_PRIMERS);
   const {
     arrivalMs: times,
